@@ -1,0 +1,1 @@
+"""Graphmill beside its peers. See docs/benchmarks.md."""

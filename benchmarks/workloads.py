@@ -1,0 +1,112 @@
+"""Generated graphs: heavy-tailed degrees, 80% of edges inside communities, and shuffled ids."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+DATA = Path(os.environ.get("GRAPHMILL_BENCHMARK_DATA", Path(__file__).parent / "data"))
+BATCH = 1 << 22
+COMMUNITY = 2000
+INSIDE = 0.8
+CLASSES = 47
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    nodes: int
+    edges: int
+    width: int = 0
+    text_ids: bool = False
+    columns: bool = False  # a column for each feature, not one vector
+
+    @property
+    def folder(self):
+        return DATA / self.name
+
+    def numbers(self):
+        """Each node's public number. Nodes next to each other here share a community."""
+        return np.random.default_rng(0).permutation(self.nodes).astype(np.int32)
+
+    def ids(self, numbers):
+        ids = pa.array(numbers, pa.int64())
+        return pc.binary_join_element_wise("user-", ids.cast(pa.string()), "") if self.text_ids else ids
+
+    def edge_batches(self):
+        """(src, dst) public numbers, the same on every call."""
+        numbers = self.numbers()
+        communities = self.nodes // COMMUNITY
+        for start in range(0, self.edges, BATCH):
+            rng, size = np.random.default_rng([1, start]), min(BATCH, self.edges - start)
+            home = rng.integers(communities, size=size)
+            away = np.where(rng.random(size) < INSIDE, home, rng.integers(communities, size=size))
+            # A power of a uniform draw favours each community's first members. One draw in a hundred
+            # goes to a hub of the whole graph.
+            src = home * COMMUNITY + (rng.random(size) ** 1.6 * COMMUNITY).astype(np.int64)
+            dst = away * COMMUNITY + (rng.random(size) ** 1.6 * COMMUNITY).astype(np.int64)
+            hubs = np.flatnonzero(rng.random(size) < 0.01)
+            dst[hubs] = (rng.random(len(hubs)) ** 2 * communities).astype(np.int64) * COMMUNITY
+            yield numbers[src], numbers[dst]
+
+    def node_batches(self):
+        numbers = self.numbers()
+        rng = np.random.default_rng(2)
+        centres = rng.standard_normal((CLASSES, self.width), np.float32) * 0.15
+        usual = rng.integers(CLASSES, size=self.nodes // COMMUNITY + 1)
+        place = np.argsort(numbers)
+        for start in range(0, self.nodes, 1 << 17):
+            rows = np.arange(start, min(start + (1 << 17), self.nodes))
+            size = len(rows)
+            label = np.where(rng.random(size) < 0.8, usual[place[rows] // COMMUNITY], rng.integers(CLASSES, size=size))
+            x = centres[label] + rng.standard_normal((size, self.width), np.float32)
+            split = rng.choice(["train", "val", "test"], size, p=[0.0817, 0.016, 0.9023])
+            if self.columns:
+                features = {f"f{number}": x[:, number] for number in range(self.width)}
+            else:
+                features = {"features": pa.FixedSizeListArray.from_arrays(x.ravel(), self.width)}
+            yield pa.table({"id": self.ids(rows), **features, "label": label, "split": split})
+
+    def write(self):
+        """The tables, as one Parquet file each. They are kept between runs."""
+        if not self.folder.exists():
+            partial = self.folder.with_suffix(".partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir(parents=True)
+            edges = (pa.table({"src": self.ids(src), "dst": self.ids(dst)}) for src, dst in self.edge_batches())
+            _write(partial / "edges.parquet", edges)
+            if self.width:
+                _write(partial / "nodes.parquet", self.node_batches())
+            partial.rename(self.folder)
+        return self
+
+    def config(self, **sections):
+        graph = {"edges": {"path": str(self.folder / "edges.parquet"), "undirected": True}, "partitions": 8}
+        task = {"level": "link"}
+        if self.width:
+            features = [f"f{number}" for number in range(self.width)] if self.columns else ["features"]
+            graph["nodes"] = {"path": str(self.folder / "nodes.parquet"), "features": features}
+            task = {"level": "node", "label": "label", "split": "split"}
+        graph |= sections.pop("graph", {})
+        return {"name": self.name, "workdir": str(self.folder / "work"), "graph": graph, "task": task, **sections}
+
+
+def _write(path, tables):
+    first = next(tables)
+    with pq.ParquetWriter(path, first.schema) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)
+
+
+LARGE = Workload("large", 2_400_000, 57_500_000, width=100)
+TABLES = Workload("tables", 400_000, 10_000_000, width=100, text_ids=True, columns=True)
+TABLES_INTEGER = Workload("tables-integer", 400_000, 10_000_000, width=100, columns=True)
+HUNDRED_MILLION = Workload("hundred-million", 5_000_000, 100_000_000)
+BILLION = Workload("billion", 50_000_000, 1_000_000_000)
+TEXT = Workload("text", 20_000_000, 200_000_000, text_ids=True)

@@ -1,0 +1,1 @@
+"""Graph neural networks on arrays: sampling, layers, training and inference."""

@@ -1,0 +1,38 @@
+"""This process's place among the ranks. One rank needs no process group."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import distributed, nn
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int = 0
+    size: int = 1
+    device: torch.device = torch.device("cpu")  # noqa: RUF009
+
+    def share(self, items: np.ndarray) -> np.ndarray:
+        """This rank's consecutive part of `items`. Parts differ by one at most, and may be empty."""
+        return np.array_split(items, self.size)[self.rank]
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, in rank order, on every rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
+    def wait(self) -> None:
+        self.gather(None)
+
+    def wrap(self, model: nn.Module) -> nn.Module:
+        """The model, with its gradients averaged over the ranks."""
+        if self.size == 1:
+            return model
+        # No device_ids: DDP would then move the inputs, whole feature tables included.
+        return nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)

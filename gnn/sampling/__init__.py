@@ -1,0 +1,1 @@
+"""Seeds and fanouts in, hops out."""

@@ -1,0 +1,1 @@
+"""What a model predicts: objectives and their metrics."""

@@ -1,0 +1,1 @@
+"""YAML and overrides in, one validated and frozen `Config` out."""

@@ -1,0 +1,143 @@
+"""The `graph` section: which tables hold the nodes and edges, and how to read them."""
+
+import codecs
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, ValidationInfo, model_validator
+
+from gnn.options import Options
+
+MAX_PARTITIONS = 4096
+
+Column = NonNegativeInt | str
+Kind = Literal["number", "boolean", "category", "time", "vector"]
+Normalization = Literal["standard", "minmax", "log", "quantile", "row", "unit", "none"]
+
+
+def _locate(path: str, info: ValidationInfo) -> str:
+    base = (info.context or {}).get("base", Path.cwd())
+    return path if "://" in path else str(base / Path(path).expanduser())
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        return codecs.lookup(name).name
+    except LookupError as error:
+        raise ValueError(f"{name!r} is not an encoding; try utf-8, utf-16, cp1252 or latin-1") from error
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+Location = Annotated[
+    str, BeforeValidator(lambda path: str(path) if isinstance(path, Path) else path), AfterValidator(_locate)
+]
+
+
+class Feature(Options):
+    """A column, or a `.npy` matrix with a row for each row of the node table."""
+
+    column: Column | None = None
+    matrix: Location | None = None
+    kind: Kind | None = None
+    normalize: Normalization | None = None
+    impute: Literal["mean", "median", "zero"] = "mean"
+    format: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        if isinstance(value, str | int):
+            return {"matrix" if str(value).endswith(".npy") else "column": value}
+        return value
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.column is None) == (self.matrix is None):
+            raise ValueError("a feature needs either `column` or `matrix`")
+        return self
+
+    @property
+    def name(self) -> str:
+        return Path(self.matrix).name if self.matrix else str(self.column)
+
+
+class Table(Options):
+    path: Location
+    features: Annotated[tuple[Feature, ...], BeforeValidator(_listed)] = ()
+    delimiter: Annotated[str, Field(pattern=r"^[\t -~]$")] | None = None
+    header: bool | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
+    bad_rows: Literal["refuse", "skip"] = "refuse"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str | Path) else value
+
+    @model_validator(mode="after")
+    def _distinct_features(self) -> Self:
+        names = [feature.name.casefold() for feature in self.features]
+        if len(set(names)) < len(names):
+            raise ValueError(f"features lists {next(n for n in names if names.count(n) > 1)!r} twice")
+        return self
+
+
+class NodeTable(Table):
+    type: str = "node"
+    id: Column = "id"
+    partition: Column | None = None
+
+
+class EdgeTable(Table):
+    relation: str = "edge"
+    src_type: str | None = None
+    dst_type: str | None = None
+    src: Column = "src"
+    dst: Column = "dst"
+    undirected: bool = False
+    weight: Column | None = None
+    time: Column | None = None
+    time_format: str | None = None
+    repeats: Literal["max", "sum", "keep"] | None = None
+
+    @model_validator(mode="after")
+    def _meaningful(self) -> Self:
+        if self.src == self.dst:
+            raise ValueError(f"src and dst are both {self.src!r}")
+        if any(feature.matrix for feature in self.features):
+            raise ValueError("a .npy matrix can hold node features only")
+        return self
+
+
+class GraphConfig(Options):
+    nodes: Annotated[tuple[NodeTable, ...], BeforeValidator(_listed)] = ()
+    edges: Annotated[tuple[EdgeTable, ...], BeforeValidator(_listed), Field(min_length=1)]
+    partitions: Annotated[int, Field(ge=1, le=MAX_PARTITIONS)] | None = None
+    partitioner: Literal["auto", "kaminpar", "streaming", "hash"] = "auto"
+    feature_dtype: Literal["float32", "float16"] = "float32"
+
+    @model_validator(mode="after")
+    def _types_fit(self) -> Self:
+        types = [table.type for table in self.nodes]
+        if len(set(types)) < len(types):
+            raise ValueError("each node table needs a `type` of its own; a glob or folder joins several files")
+        if len(types) > 1 and any(None in (table.src_type, table.dst_type) for table in self.edges):
+            raise ValueError("with several node types, each edge table needs `src_type` and `dst_type`")
+        relations = [(*self.ends(table), table.relation) for table in self.edges]
+        if len(set(relations)) < len(relations):
+            raise ValueError("each edge table needs a `relation` of its own; a glob or folder joins several files")
+        return self
+
+    def ends(self, table: EdgeTable) -> tuple[str, str]:
+        """The node types of an edge table's sources and destinations."""
+        only = self.nodes[0].type if self.nodes else "node"
+        return table.src_type or only, table.dst_type or only
+
+    @property
+    def node_types(self) -> list[str]:
+        named = [table.type for table in self.nodes] + [end for table in self.edges for end in self.ends(table)]
+        return sorted(set(named))

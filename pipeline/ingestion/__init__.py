@@ -1,0 +1,1 @@
+"""Tables to numbered nodes and sorted edges, out of core."""

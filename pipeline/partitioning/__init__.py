@@ -1,0 +1,1 @@
+"""Assigning nodes to partitions, and writing the renumbered store."""

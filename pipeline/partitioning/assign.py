@@ -1,0 +1,102 @@
+"""Choosing each node's partition, and its community within it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gnn.hashing import mix
+from pipeline.config.graph import MAX_PARTITIONS, GraphConfig
+from pipeline.errors import UserError
+from pipeline.partitioning import multilevel
+from pipeline.partitioning.balance import Balancer
+from pipeline.partitioning.communities import find_communities
+from pipeline.partitioning.streaming import partition_coarsened
+from pipeline.partitioning.union import union
+from pipeline.store.ingested import Ingested
+from pipeline.store.shards import read_table
+from pipeline.workers import Workers
+
+_EDGES_PER_PARTITION = 1 << 24
+_COMMUNITIES_PER_PARTITION = 32
+# Below this the whole graph stays in the processor's cache, and the order of its nodes doesn't matter.
+_ORDER_FROM_NODES = 50_000
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """By node, with all types numbered together."""
+
+    method: str
+    parts: int
+    part: np.ndarray  # int16
+    community: np.ndarray  # int32
+
+
+def default_partitions(edges: int) -> int:
+    return min(1 << (max(edges - 1, 0) // _EDGES_PER_PARTITION).bit_length(), MAX_PARTITIONS)
+
+
+def _hashed(graph: Ingested, parts: int) -> np.ndarray:
+    return np.concatenate([(mix(graph.array(name, "keys")) % parts).astype(np.int16) for name in graph.nodes])
+
+
+def _from_column(graph: Ingested, types: list[str], wanted: int | None) -> tuple[int, np.ndarray]:
+    """The column's distinct values, in order, name the partitions. A node with none is placed by hash."""
+    shards = [(name, start, path) for name in types for start, path in graph.rows(name)]
+    values: set[str] = set()
+    for *_, path in shards:
+        values.update(pc.unique(read_table(path)["partition"]).drop_null().to_pylist() if "partition" in read_table(path).column_names else ())
+        if len(values) > MAX_PARTITIONS:
+            raise UserError(f"The `partition` column has more than {MAX_PARTITIONS} values, which is the limit.")
+    if not values or wanted not in (None, len(values)):
+        raise UserError(f"The `partition` column has {len(values)} values, and graph.partitions is {wanted}.")
+    names = pa.array(sorted(values, key=lambda value: (len(value), value)), pa.large_string())
+    part = _hashed(graph, len(names))
+    for name, start, path in shards:
+        table = read_table(path)
+        if "partition" in table.column_names:
+            given = np.asarray(pc.index_in(table["partition"], names).fill_null(-1))
+            ranks = graph.array(name, "ranks")[start : start + len(table)]
+            part[graph.offsets[name] + ranks[given >= 0]] = given[given >= 0]
+    return len(names), part
+
+
+def assign(graph: Ingested, config: GraphConfig, training: np.ndarray, workers: Workers, scratch: Path) -> Assignment:
+    """`training` flags the training nodes, which are spread evenly, as are the edges."""
+    nodes, edges = graph.num_nodes, sum(facts["count"] for facts in graph.relations.values())
+    parts, method, part = config.partitions or default_partitions(edges), str(config.partitioner), None
+    community = np.zeros(nodes, np.int32)
+    if with_column := [table.type for table in config.nodes if table.partition is not None]:
+        method, (parts, part) = "column", _from_column(graph, with_column, config.partitions)
+    elif method == "hash" or not edges or nodes < 2 * parts:
+        return Assignment("hash", parts, _hashed(graph, parts), community)
+    elif parts == 1:
+        method, part = "single", np.zeros(nodes, np.int16)
+    if part is not None and nodes < _ORDER_FROM_NODES:
+        return Assignment(method, parts, part, community)
+
+    whole = union(graph, workers, scratch)
+    loads = np.stack([training, np.ones(nodes, bool)]).astype(np.int32)
+    for relation in graph.relations:  # a partition stores its nodes' incoming edges
+        counts, first = np.diff(graph.csc(relation).indptr), graph.offsets[relation.dst]
+        loads[1, first : first + len(counts)] += counts.clip(max=2**30).astype(np.int32)
+    if method == "auto":
+        needed = multilevel.BYTES_PER_EDGE * len(whole.rows) + multilevel.BYTES_PER_NODE * nodes
+        method = "kaminpar" if needed <= 0.8 * workers.memory else "streaming"
+    if method == "streaming" or nodes >= _ORDER_FROM_NODES:
+        cap = int(loads[1].sum()) // (parts * _COMMUNITIES_PER_PARTITION)
+        community = find_communities(whole, loads[1], cap, rounds=10 if method == "streaming" else 4)
+    if part is None:
+        if method == "kaminpar":
+            part = multilevel.partition_in_memory(whole.blocks(), loads[1], None, parts, workers.cores, scratch)
+        else:
+            part = partition_coarsened(whole, community, loads[1], parts, workers, scratch)
+        balancer = Balancer(whole, part, parts, loads)
+        before = part.copy()
+        balancer.even_out()
+        if method == "streaming" or (part != before).any():
+            balancer.refine(rounds=6)
+    return Assignment(method, parts, part, community)

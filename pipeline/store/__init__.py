@@ -1,0 +1,1 @@
+"""What is kept on disk: immutable artifacts, their files, and the graph store."""

@@ -1,0 +1,65 @@
+"""A long Arrow table as a row of IPC files, read by range through memory maps."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+
+def write_table(path: Path, table: pa.Table) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with pa.OSFile(str(path), "wb") as sink, pa.ipc.new_file(sink, table.schema) as writer:
+        writer.write_table(table)
+
+
+def read_table(path: Path) -> pa.Table:
+    with pa.memory_map(str(path)) as source:
+        return pa.ipc.open_file(source).read_all()
+
+
+def shard_path(folder: Path, number: int) -> Path:
+    return folder / f"rows-{number:06}.arrow"
+
+
+@dataclass(frozen=True)
+class Shards:
+    """At least one file, with `counts` rows each. Files are mapped only while their rows are in use."""
+
+    folder: Path
+    counts: Sequence[int]
+
+    def __len__(self) -> int:
+        return sum(self.counts)
+
+    def __iter__(self) -> Iterator[tuple[int, Path]]:
+        """Each file, with the number of its first row."""
+        starts = np.cumsum([0, *self.counts]).tolist()
+        return ((starts[number], shard_path(self.folder, number)) for number in range(len(self.counts)))
+
+    @property
+    def schema(self) -> pa.Schema:
+        return read_table(shard_path(self.folder, 0)).schema
+
+    @property
+    def nbytes(self) -> int:
+        return sum(path.stat().st_size for _, path in self)
+
+    def slice(self, start: int, stop: int) -> pa.Table:
+        parts = [
+            read_table(path).slice(max(start - first, 0), stop - max(start, first))
+            for (first, path), count in zip(self, self.counts, strict=True)
+            if first < stop and start < first + count
+        ]
+        return pa.concat_tables(parts) if parts else self.schema.empty_table()
+
+    def take(self, rows: np.ndarray, columns: Sequence[str]) -> pa.Table:
+        """These rows, in the order given."""
+        order = np.argsort(rows, kind="stable")
+        ordered, parts = rows[order], [self.schema.empty_table().select(columns)]
+        for (first, path), count in zip(self, self.counts, strict=True):
+            low, high = np.searchsorted(ordered, [first, first + count])
+            if high > low:
+                parts.append(read_table(path).select(columns).take(ordered[low:high] - first))
+        return pa.concat_tables(parts).take(np.argsort(order))

@@ -1,0 +1,111 @@
+"""Cutting a text file into blocks of whole rows."""
+
+import codecs
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+import fsspec
+import numpy as np
+import pyarrow as pa
+from numba import njit
+
+from pipeline.errors import UserError
+from pipeline.tables.files import File
+
+MAX_ROW_BYTES = 64 << 20
+_QUOTE, _LF, _CR = b'"\n\r'
+
+
+@dataclass(frozen=True)
+class Block:
+    source: File
+    start: int
+    stop: int
+    first_row: int  # from 1
+
+    def read(self) -> bytes:
+        return self.source.fs.cat_file(self.source.path, self.start, self.stop)
+
+
+def not_text(file: File, encoding: str) -> UserError:
+    return UserError(
+        f"{file} is not {encoding} text. Set the table's `encoding` option to the one it was saved in, "
+        "such as cp1252, latin-1 or utf-16."
+    )
+
+
+@contextmanager
+def open_text(file: File, encoding: str) -> Iterator[IO[bytes]]:
+    """The file's content as UTF-8."""
+    by_arrow = file.compression in ("gzip", "zstd", "bz2", "lz4")
+    with file.fs.open(file.path, "rb", compression=None if by_arrow else file.compression) as raw:
+        stream = pa.CompressedInputStream(raw, file.compression) if by_arrow else pa.PythonFile(raw, "r")
+        try:
+            yield pa.transcoding_input_stream(stream, encoding, "utf-8")
+        except UnicodeError as error:
+            raise not_text(file, encoding) from error
+
+
+def seekable(file: File, encoding: str, scratch: Path) -> File:
+    """The file itself if it is plain UTF-8, or else such a copy, which every core can read a part of."""
+    if file.compression is None and encoding == "utf-8":
+        return file
+    copy = scratch / f"text-{uuid.uuid4().hex}"
+    with open_text(file, encoding) as source, copy.open("wb") as target:
+        shutil.copyfileobj(source, target, 1 << 22)
+    return replace(file, fs=fsspec.filesystem("file"), path=str(copy), size=copy.stat().st_size)
+
+
+def read_head(file: File, encoding: str, size: int) -> tuple[str, int]:
+    """The first whole lines, and the length of the byte-order mark before them."""
+    with open_text(file, encoding) as source:
+        data = source.read(size)
+        text = codecs.getincrementaldecoder("utf-8")().decode(data)
+    if "\0" in text:
+        raise not_text(file, encoding)
+    if len(data) == size:
+        text = text[: max(text.rfind("\n"), text.rfind("\r")) + 1]
+    return text.removeprefix("\ufeff"), 3 * text.startswith("\ufeff")
+
+
+@njit(nogil=True, cache=True)
+def _whole_rows(data: np.ndarray, delimiter: int) -> tuple[int, int]:
+    """(bytes, rows) up to the last line break outside quotes. A quote opens only where a field starts."""
+    end, rows, quoted, may_open = 0, 0, False, True
+    for index in range(len(data)):
+        byte = data[index]
+        if quoted:
+            quoted, may_open = byte != _QUOTE, True  # a doubled quote closes, then opens again
+        elif byte == _QUOTE and may_open:
+            quoted = True
+        else:
+            may_open = byte in (delimiter, _LF, _CR)
+            if byte == _LF or (byte == _CR and index + 1 < len(data) and data[index + 1] != _LF):
+                end, rows = index + 1, rows + 1
+    return end, rows
+
+
+def cut_blocks(file: File, source: File, start: int, row: int, size: int, delimiter: str | None) -> list[Block]:
+    """Blocks of about `size` bytes from `start` on. With a delimiter, quoted line breaks end no row."""
+    blocks, span = [], size
+    while start < source.size:
+        data = source.fs.cat_file(source.path, start, min(start + span, source.size))
+        last = start + len(data) == source.size
+        data += b"\n" * last
+        if delimiter and (b'"' in data or b"\n" not in data[:-1]):
+            end, rows = _whole_rows(np.frombuffer(data, np.uint8), ord(delimiter))
+        else:
+            end, rows = data.rfind(b"\n") + 1, int(np.count_nonzero(np.frombuffer(data, np.uint8) == _LF))
+        if end:
+            blocks.append(Block(source, start, min(start + end, source.size), row))
+            start, row, span = start + end, row + rows, size
+        elif last or span >= MAX_ROW_BYTES:
+            raise UserError(f"{file}, row {row}: a quote is never closed, or the row is over 64 MB long.")
+        else:
+            span *= 2
+    return blocks or [Block(source, start, start, row)]

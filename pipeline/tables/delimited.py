@@ -1,0 +1,104 @@
+"""CSV, TSV and SNAP text. Every field is read as text, so that `007` stays `007`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from pipeline.config.graph import Column, Table
+from pipeline.tables.blocks import Block, cut_blocks, not_text, seekable
+from pipeline.tables.dialect import COMMENT, SPACES, Dialect, find_dialect
+from pipeline.tables.files import File
+from pipeline.tables.piece import BadRow, Batch
+
+
+@dataclass(frozen=True)
+class DelimitedPiece:
+    file: File
+    dialect: Dialect
+    block: Block
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self.dialect.names
+
+    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
+        data, delimiter = self.block.read(), self.dialect.delimiter
+        if not data:
+            return
+        try:
+            pa.array([data], pa.large_binary()).cast(pa.large_string())
+        except pa.ArrowInvalid as error:
+            raise not_text(self.file, "utf-8") from error
+        columns, ragged = self._parse(_single_spaces(data) if delimiter == SPACES else data)
+        first = self.block.first_row
+        rows = np.arange(first, first + len(columns[0]) + len(ragged))
+        rows = np.delete(rows, [row.number - 1 for row in ragged])
+        wanted = [pc.ascii_trim_whitespace(columns[self.names.index(name)]) for name in names]
+        ignored = self._not_data(columns)
+        if ignored.any():
+            wanted, rows = [column.filter(~ignored) for column in wanted], rows[~ignored]
+        unreadable = [
+            BadRow(first + row.number - 1, "", row.text, f"has {row.actual_columns} fields, not {len(self.names)}")
+            for row in ragged
+            if row.text.strip(delimiter + " \t\x1a") and not row.text.lstrip().startswith(("#", "%", "//"))
+        ]
+        yield Batch(wanted, rows, unreadable, delimiter)
+
+    def _parse(self, data: bytes) -> tuple[list[pa.Array], list[csv.InvalidRow]]:
+        ragged = []
+
+        def set_aside(row: csv.InvalidRow) -> str:
+            ragged.append(row)
+            return "skip"
+
+        names = list(map(str, range(len(self.names))))
+        table = csv.read_csv(
+            pa.BufferReader(data),
+            csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+            csv.ParseOptions(
+                self.dialect.delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
+            ),
+            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
+        )
+        return [column.combine_chunks() for column in table.columns], ragged
+
+    def _not_data(self, columns: list[pa.Array]) -> np.ndarray:
+        """Blank rows, comments, and the header again where files were joined."""
+        first = pc.ascii_trim_whitespace(columns[0])
+        marked = reduce(pc.or_, (pc.starts_with(first, mark) for mark in ("#", "%", "//")))
+        suspects = np.flatnonzero(pc.or_(marked, pc.is_in(first, pa.array(["", self.names[0]], first.type))))
+        ignored = np.zeros(len(first), bool)
+        if len(suspects):
+            fields = [pc.ascii_trim_whitespace(column.take(suspects)) for column in columns]
+            blank = reduce(pc.and_, (pc.equal(field, "") for field in fields))
+            header = reduce(pc.and_, map(pc.equal, fields, self.names))
+            comment = pc.match_substring_regex(fields[0], COMMENT)
+            ignored[suspects] = pc.or_(pc.or_(blank, comment), pc.and_(header, self.dialect.has_header))
+        return ignored
+
+
+def _single_spaces(data: bytes) -> bytes:
+    data = data.replace(b"\t", b" ")
+    if data[:1] == b" " or data[-1:] == b" " or any(run in data for run in (b"  ", b"\n ", b" \n", b" \r")):
+        # Quoted text is matched first, and so kept as it is.
+        data = re.sub(rb'(?m)("[^"]*")|^ +| +(?=[\r\n]|\Z)|( ) +', rb"\1\2", data)
+    return data or b"\n"
+
+
+def delimited_pieces(
+    file: File, table: Table, wanted: Sequence[Column], chunk_bytes: int, scratch: Path
+) -> list[DelimitedPiece]:
+    dialect = find_dialect(file, table, wanted)
+    if not dialect.names:
+        return []
+    source = seekable(file, table.encoding, scratch)
+    # Offsets make a short field several times larger in memory than in the file.
+    blocks = cut_blocks(file, source, dialect.start, dialect.first_row, chunk_bytes // 2, dialect.delimiter)
+    return [DelimitedPiece(file, dialect, block) for block in blocks]

@@ -1,0 +1,164 @@
+"""The columns that a job reads from a table: what each holds, and batches converted accordingly."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.config.graph import Column, Table
+from pipeline.errors import UserError
+from pipeline.tables import values as convert
+from pipeline.tables.piece import BadRow, Batch, Piece
+from pipeline.tables.reader import read_batches
+from pipeline.tables.times import LOOKS_LIKE_A_DATE, find_format, to_time
+from pipeline.tables.values import TEXT, ColumnError, Converted, is_list, is_numeric, mask, matches
+
+MAX_ID_BYTES = 4096
+MAX_WIDTH = 1 << 17
+SAMPLE_ROWS = 20_000
+_SAMPLE_PIECES = 8
+# With currency signs, units or grouped digits it is still meant as a number, and mustn't become a category.
+_MEANT_AS_NUMBER = r"^[-+(−]?\s?[$€£¥]?\s?[-+]?[0-9.,]*[0-9]([0-9.,' \x{a0}\x{202f}]*[0-9])?\.?([eE][-+]?[0-9]+)?\s?[%$€£)]?$"
+_PROBLEMS = {
+    "id": f"is blank, longer than {MAX_ID_BYTES} bytes, or a float that is no exact whole number",
+    "weight": "is not a finite number of 0 or more",
+    "number": "is not a number",
+    "boolean": "is not true or false",
+    "time": "is not a time in the column's format",
+    "vector": "is not a list of as many numbers as the other rows have",
+    "split": "is not train, val or test",
+}
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str  # in the converted table
+    column: Column  # in the user's file
+    kind: str | None = None
+    format: str | None = None
+    width: int = 0
+    given_type: pa.DataType | None = None  # None where the file is text and declares none
+    whole_floats: bool = False  # of ids: none is anything but an integer, so `7.0` means 7
+
+
+@contextmanager
+def _blaming(piece: Piece, field: Field) -> Iterator[None]:
+    try:
+        yield
+    except (ColumnError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise UserError(f"{piece.file}: column {field.column!r} {error}.") from error
+
+
+def guess_kind(sample: pa.Array) -> str:
+    if is_list(sample.type):
+        return "vector"
+    if pa.types.is_boolean(sample.type):
+        return "boolean"
+    if pa.types.is_timestamp(sample.type) or pa.types.is_date(sample.type):
+        return "time"
+    if is_numeric(sample.type) or pa.types.is_duration(sample.type):
+        return "number"
+    text = convert.without_blanks(convert.to_category(sample)[0]).drop_null()
+    if not len(text):
+        return "category"
+    if matches(text, r"^\[[-+0-9.,eE\snaN]*\]$").mean() > 0.5:
+        return "vector"
+    if matches(text, LOOKS_LIKE_A_DATE).mean() > 0.5:
+        return "time"
+    if matches(text, r"(?i)^(true|false|yes|no)$").all():
+        return "boolean"
+    # Leading zeros mark a code, such as a postcode.
+    is_code = matches(text, r"^0[0-9]+$").any()
+    return "number" if matches(text, _MEANT_AS_NUMBER).mean() >= 0.5 and not is_code else "category"
+
+
+def _settle(field: Field, sample: pa.Array, declared: bool) -> Field:
+    field = replace(field, kind=field.kind or guess_kind(sample), given_type=sample.type if declared else None)
+    if field.kind == "id":
+        whole = is_numeric(sample.type) or matches(convert.to_id(sample)[0].drop_null(), r"^(0|-?[1-9][0-9]*)(\.0)?$").all()
+        return replace(field, whole_floats=bool(whole))
+    if field.kind == "time":
+        return replace(field, format=field.format or find_format(sample))
+    if field.kind == "vector":
+        lengths = np.asarray(pc.list_value_length(convert.to_list(sample)).drop_null())
+        width = int(np.bincount(lengths[lengths > 0], minlength=2)[1:].argmax()) + 1
+        if width > MAX_WIDTH:
+            raise ColumnError(f"has vectors of {width:,} numbers, and the limit is {MAX_WIDTH:,}")
+        return replace(field, width=width)
+    return field
+
+
+def settle_fields(fields: Sequence[Field], pieces: Sequence[Piece]) -> list[Field]:
+    """Each field's kind, format and width, from the first of its values."""
+    settled: dict[int, Field] = {}
+    for number, piece in enumerate(sampled := pieces[:: len(pieces) // _SAMPLE_PIECES + 1]):
+        batch = next(read_batches(piece, [field.column for field in fields]), None)
+        for index, field in enumerate(fields):
+            if batch is not None and index not in settled:
+                column = batch.columns[index]
+                present = pc.not_equal(column, "") if column.type == TEXT else column.is_valid()
+                sample = column.take(pc.indices_nonzero(present)[:SAMPLE_ROWS])
+                if len(sample) or number == len(sampled) - 1:
+                    with _blaming(piece, field):
+                        settled[index] = _settle(field, sample, declared=batch.delimiter is None)
+        if len(settled) == len(fields):
+            break
+    return [settled.get(index) or _settle(field, pa.array([], TEXT), False) for index, field in enumerate(fields)]
+
+
+def _convert(field: Field, column: pa.Array, table: Table, delimiter: str | None) -> Converted:
+    match field.kind:
+        case "id":
+            ids, bad = convert.to_id(column)
+            if ids.type == TEXT and (pc.max(pc.binary_length(ids)).as_py() or 0) > MAX_ID_BYTES:
+                bad = ~mask(pc.less_equal(pc.binary_length(ids), MAX_ID_BYTES))
+            return ids, bad
+        case "number" if column.type == field.given_type == pa.float32():
+            return column, None
+        case "number":
+            numbers, bad = convert.to_number(column, table.decimal, delimiter)
+            return numbers.cast(pa.float32(), safe=False) if field.given_type == pa.float32() else numbers, bad
+        case "weight":
+            weights = convert.to_number(column, table.decimal, delimiter)[0].cast(pa.float32(), safe=False)
+            return weights, ~mask(pc.and_(pc.is_finite(weights), pc.greater_equal(weights, 0)))
+        case "boolean":
+            return convert.to_boolean(column)
+        case "time":
+            return to_time(column, field.format or "ISO8601")
+        case "vector":
+            return convert.to_vector(column, field.width)
+        case "split":
+            return convert.to_split(column)
+    return convert.to_category(column)
+
+
+def convert_batch(batch: Batch, piece: Piece, fields: Sequence[Field], table: Table) -> tuple[pa.Table, list[BadRow]]:
+    """The good rows and the bad ones. Unless the table says to skip them, the first bad row is refused."""
+    refusing = table.bad_rows == "refuse"
+    columns, bad_rows, is_bad = {}, list(batch.unreadable), np.zeros(len(batch.rows), bool)
+    for field, column in zip(fields, batch.columns, strict=True):
+        with _blaming(piece, field):
+            columns[field.name], bad = _convert(field, column, table, batch.delimiter)
+        if bad is not None and bad.any():
+            rows = np.flatnonzero(bad & ~is_bad)[: 1 if refusing else None]
+            for row, value in zip(batch.rows[rows].tolist(), column.take(rows).to_pylist(), strict=True):
+                text = "" if value is None else str(value)
+                bad_rows.append(BadRow(row, str(field.column), text, _PROBLEMS[field.kind or ""]))
+            is_bad |= bad
+    if bad_rows and refusing:
+        first = min(bad_rows, key=lambda bad_row: bad_row.row)
+        where = f"{piece.file}, row {first.row}" + (f", column {first.column!r}" if first.column else "")
+        raise UserError(
+            f"{where}: {first.value[:80]!r} {first.problem}.\n"
+            "Correct it, or set the table's `bad_rows: skip` to set such rows aside."
+        )
+    good = pa.table(columns)
+    return good.filter(~is_bad) if is_bad.any() else good, bad_rows
+
+
+def empty_table(fields: Sequence[Field], table: Table) -> pa.Table:
+    """The converted columns, with no rows."""
+    return pa.table({field.name: _convert(field, pa.array([], TEXT), table, None)[0] for field in fields})

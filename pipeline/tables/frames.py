@@ -1,0 +1,37 @@
+"""Arrow tables and pandas or Dask frames, given from Python in place of a path."""
+
+import tempfile
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from pipeline.errors import UserError
+from pipeline.store.artifact import checksum, fingerprint, lock_for
+
+
+def save_frames(graph: Any, folder: Path) -> None:
+    """Replace each frame in a config's `graph` section by a Parquet folder named after its content."""
+    for section in graph.values() if isinstance(graph, dict) else ():
+        for table in section if isinstance(section, list) else [section]:
+            if isinstance(table, dict) and not isinstance(table.get("path"), str | PathLike | int | list | dict | None):
+                table["path"] = _save(table["path"], folder)
+
+
+def _save(frame: Any, folder: Path) -> Path:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, suffix=".partial") as temporary:
+        written = Path(temporary) / "table"
+        written.mkdir()
+        try:
+            if hasattr(frame, "npartitions"):
+                frame.to_parquet(written, name_function="{:06}.parquet".format)
+            else:
+                pq.write_table(pa.table(frame), written / "table.parquet")
+        except (pa.ArrowException, TypeError, ValueError) as error:
+            raise UserError(f"A {type(frame).__name__} given as a table's path cannot become a table: {error}") from error
+        path = folder / fingerprint([checksum(file) for file in sorted(written.iterdir())])
+        with lock_for(path):
+            return path if path.exists() else written.rename(path)

@@ -1,0 +1,73 @@
+"""JSON Lines: an object a line."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from pipeline.config.graph import Table
+from pipeline.errors import UserError
+from pipeline.tables.blocks import Block, cut_blocks, not_text, read_head, seekable
+from pipeline.tables.files import File
+from pipeline.tables.piece import Batch
+
+_HEAD_BYTES = 4 << 20
+_HEAD_ROWS = 2000
+# Strings are matched whole, so that nothing inside one is taken for a value.
+_BARE_VALUE = r'([{,]\s*"(?:[^"\\]|\\.)*"\s*:\s*)(-?[0-9][0-9.eE+-]*|true|false|NaN|-?Infinity)'
+
+
+@dataclass(frozen=True)
+class JsonPiece:
+    file: File
+    lists: dict[str, pa.DataType | None]  # every key, with its list type if its values are lists
+    block: Block
+
+    @property
+    def names(self) -> Sequence[str]:
+        return list(self.lists)
+
+    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
+        try:
+            text = pa.array([self.block.read()], pa.large_binary()).cast(pa.large_string())
+        except pa.ArrowInvalid as error:
+            raise not_text(self.file, "utf-8") from error
+        lines = pc.ascii_trim_whitespace(pc.split_pattern(text, "\n").values)
+        rows = np.flatnonzero(pc.not_equal(lines, "")) + self.block.first_row
+        if not len(rows):
+            return
+        # Scalars are read as text, as in a CSV: Arrow would turn large ids into floats, and refuse 7 beside "a".
+        quoted = pc.replace_substring_regex(text, _BARE_VALUE, r'\1"\2"')[0].as_buffer()
+        schema = pa.schema([(name, self.lists[name] or pa.large_string()) for name in names])
+        try:
+            table = pyarrow.json.read_json(
+                pa.BufferReader(quoted),
+                pyarrow.json.ReadOptions(use_threads=False, block_size=quoted.size + 1),
+                pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore"),
+            )
+        except pa.ArrowInvalid as error:
+            raise UserError(f"{self.file} is not JSON Lines (counting from row {rows[0]} as 0): {error}") from error
+        if len(table) != len(rows):
+            raise UserError(f"{self.file} is not JSON Lines: it needs exactly one object on each line.")
+        yield Batch([table[name].combine_chunks() for name in names], rows, delimiter=",")
+
+
+def json_pieces(file: File, table: Table, chunk_bytes: int, scratch: Path) -> list[JsonPiece]:
+    head, start = read_head(file, table.encoding, _HEAD_BYTES)
+    lists: dict[str, pa.DataType | None] = {}
+    for number, line in enumerate(head.split("\n", _HEAD_ROWS)[:_HEAD_ROWS], 1):
+        try:
+            for name, value in json.loads(line).items() if line.strip() else ():
+                if isinstance(value, list) and value:
+                    lists[name] = pa.list_(pa.string() if isinstance(value[0], str) else pa.float64())
+                lists.setdefault(name, None)
+        except (ValueError, AttributeError) as error:
+            raise UserError(f"{file}, row {number} is not a JSON object. The file needs one on each line.") from error
+    source = seekable(file, table.encoding, scratch)
+    blocks = cut_blocks(file, source, start, 1, chunk_bytes, None) if lists else []
+    return [JsonPiece(file, lists, block) for block in blocks]
