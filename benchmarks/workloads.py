@@ -63,7 +63,9 @@ class Workload:
         for start in range(0, self.nodes, 1 << 17):
             rows = np.arange(start, min(start + (1 << 17), self.nodes))
             size = len(rows)
-            label = np.where(rng.random(size) < 0.8, usual[place[rows] // COMMUNITY], rng.integers(CLASSES, size=size))
+            label = np.where(
+                rng.random(size) < 0.8, usual[place[rows] // COMMUNITY], rng.integers(CLASSES, size=size)
+            )
             x = centres[label] + rng.standard_normal((size, self.width), np.float32)
             split = rng.choice(["train", "val", "test"], size, p=[0.0817, 0.016, 0.9023])
             if self.columns:
@@ -78,7 +80,9 @@ class Workload:
             partial = self.folder.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir(parents=True)
-            edges = (pa.table({"src": self.ids(src), "dst": self.ids(dst)}) for src, dst in self.edge_batches())
+            edges = (
+                pa.table({"src": self.ids(src), "dst": self.ids(dst)}) for src, dst in self.edge_batches()
+            )
             _write(partial / "edges.parquet", edges)
             if self.width:
                 _write(partial / "nodes.parquet", self.node_batches())
@@ -93,7 +97,13 @@ class Workload:
             graph["nodes"] = {"path": str(self.folder / "nodes.parquet"), "features": features}
             task = {"level": "node", "label": "label", "split": "split"}
         graph |= sections.pop("graph", {})
-        return {"name": self.name, "workdir": str(self.folder / "work"), "graph": graph, "task": task, **sections}
+        return {
+            "name": self.name,
+            "workdir": str(self.folder / "work"),
+            "graph": graph,
+            "task": task,
+            **sections,
+        }
 
 
 def _write(path, tables):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from types import ModuleType
 
 import numpy as np
 import torch
@@ -10,9 +11,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from gnn import kernels
-from gnn.graph import Adjacency
+from gnn.graph import Adjacency, Graph
+from gnn.hashing import draw, mix
 from gnn.kernels import fused, portable
+from gnn.kernels.activation import dropout
 from gnn.kernels.edges import Edges
+from gnn.options import Pooling
+from gnn.sampling.neighbours import Drawn
+from gnn.sampling.search import Hidden
+from gnn.schema import Relation
 
 # A multiply-add on a gathered row costs about this many of a matrix product's.
 _SPARSE_COST = 12
@@ -27,11 +34,16 @@ class Block:
     """
 
     edges: Edges
-    adjacency: Adjacency
+    graph: Graph
+    relation: Relation
     destination_ids: np.ndarray
-    neighbour_ids: np.ndarray  # each edge's source in the stored graph
-    edge_ids: np.ndarray  # each edge's position in the stored graph
-    within_type: bool
+    drawn: Drawn
+    hidden: Hidden | None
+    salt: int
+
+    @property
+    def _stored(self) -> Adjacency:
+        return self.graph.adjacency[self.relation]
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(self.edges.indptr.device)
@@ -39,81 +51,139 @@ class Block:
     @cached_property
     def weights(self) -> Tensor | None:
         """[edges, 1]"""
-        stored = self.adjacency.weights
-        return None if stored is None else self._tensor(stored.take(self.edge_ids))[:, None]
+        if self.drawn.weights is not None:
+            return self._tensor(self.drawn.weights)[:, None]
+        stored = self._stored.weights
+        return None if stored is None else self._tensor(stored.take(self.drawn.edge_ids))[:, None]
+
+    @cached_property
+    def features(self) -> Tensor:
+        """[edges, width]: a column of ones where the edges have none."""
+        stored = self._stored.features
+        if stored is None:
+            return self._tensor(np.ones((len(self.edges), 1), np.float32))
+        return self._tensor(stored.take(self.drawn.edge_ids, axis=0)).float()
+
+    def _degree(self, ids: np.ndarray, incoming: bool) -> Tensor:
+        degrees = (self._stored.in_degree if incoming else self._stored.out_degree).take(ids)
+        if self.hidden:
+            degrees = (degrees - (self.hidden.incoming if incoming else self.hidden.outgoing).at(ids)).clip(
+                min=0
+            )
+        return self._tensor(degrees)[:, None]
 
     @property
     def in_degree(self) -> Tensor:
         """[destinations, 1]"""
-        return self._tensor(self.adjacency.in_degree.take(self.destination_ids))[:, None]
+        return self._degree(self.destination_ids, incoming=True)
 
     @property
     def own_out_degree(self) -> Tensor:
         """[destinations, 1]. Between two types a destination sends nothing, and its in-degree stands in."""
-        if not self.within_type:
-            return self.in_degree
-        return self._tensor(self.adjacency.out_degree.take(self.destination_ids))[:, None]
+        return self._degree(self.destination_ids, incoming=self.relation.src != self.relation.dst)
 
     @property
     def source_out_degree(self) -> Tensor:
         """[edges, 1]"""
-        return self._tensor(self.adjacency.out_degree.take(self.neighbour_ids))[:, None]
+        return self._degree(self.drawn.neighbours, incoming=False)
+
+    def streams(self) -> tuple[Tensor, Tensor]:
+        """A random stream for each edge, and one for each destination."""
+        own = mix(self.graph.keys[self.relation.dst].take(self.destination_ids) ^ self.salt)
+        senders = self.graph.keys[self.relation.src].take(self.drawn.neighbours)
+        return self._tensor(draw(np.repeat(own, np.diff(self.drawn.offsets)), senders)), self._tensor(own)
+
+    @cached_property
+    def _sampled_weight(self) -> Tensor:
+        counts = self.edges.counts[:, None].float()
+        if self.weights is None:
+            return counts
+        return torch.zeros_like(counts).index_add_(0, self.edges.destinations, self.weights)
 
     @cached_property
     def _upscale(self) -> Tensor:
-        """Stored over sampled edge count: [destinations, 1]."""
-        indptr, ids = self.adjacency.indptr, self.destination_ids
-        stored = self._tensor(indptr.take(ids + 1) - indptr.take(ids))
-        return (stored / self.edges.counts.clamp(min=1))[:, None]
+        """The stored edges over the sampled ones: [destinations, 1]."""
+        if self.drawn.weights is not None:
+            return self.in_degree / self._sampled_weight.clamp(min=1e-30)
+        return (self._tensor(self.drawn.available) / self.edges.counts.clamp(min=1))[:, None]
 
-    def _weighted(self, factors: Tensor | None) -> Tensor | None:
-        if factors is None or self.weights is None:
-            return self.weights if factors is None else factors
-        return factors * self.weights
+    def _kernels(self, x: Tensor, may_fuse: bool = True) -> ModuleType:
+        if not kernels.on_host(x) or not len(self.edges):
+            return portable
+        if may_fuse and not x.requires_grad:
+            return fused
+        from gnn.kernels import message_passing  # most scoring never pays for importing DGL
+
+        return message_passing
 
     def _reduce(self, x: Tensor, weights: Tensor | None) -> Tensor:
-        if not kernels.on_host(x) or not len(self.edges):
-            return portable.weighted_sum(self.edges, x, weights)
-        if not x.requires_grad:
-            return fused.weighted_sum(self.edges, x, weights)
-        from gnn.kernels import message_passing  # scoring never pays for importing DGL
-
-        return message_passing.weighted_sum(self.edges, x, weights)
+        return self._kernels(x).weighted_sum(self.edges, x, weights)
 
     def sum(self, x: Tensor, factors: Tensor | None = None) -> Tensor:
         """Σ_u w_uv · factor_uv · x_u. x: [sources, width], factors: [edges, 1]."""
-        return self._reduce(x[:, None], self._weighted(factors)).squeeze(1) * self._upscale
+        if factors is None:
+            return self._reduce(x[:, None], self.weights).squeeze(1) * self._upscale
+        factors = factors * self.edges.spread(self._upscale)
+        return self._reduce(x[:, None], factors if self.weights is None else factors * self.weights).squeeze(
+            1
+        )
 
     def mean(self, x: Tensor) -> Tensor:
         """Σ_u w_uv · x_u / Σ_u w_uv, or zero with no neighbours."""
-        if self.weights is None:
-            total = self.edges.counts[:, None]
-        else:
-            total = torch.zeros_like(self._upscale).index_add_(0, self.edges.destinations, self.weights)
+        total = self._sampled_weight
         return self._reduce(x[:, None], self.weights).squeeze(1) / torch.where(total > 0, total, 1)
+
+    def max(self, x: Tensor) -> Tensor:
+        """Each column's largest x_u, or zero with no neighbours. Weights play no part."""
+        return self._kernels(x, may_fuse=False).maximum(self.edges, x)
+
+    def pool(self, x: Tensor, how: Pooling) -> Tensor:
+        return getattr(self, how)(x)
+
+    def gather(self, x: Tensor) -> Tensor:
+        """Each edge's copy of its source's row."""
+        return x.index_select(0, self.edges.indices)
+
+    @cached_property
+    def by_edge(self) -> "Block":
+        """This block with every edge as a source of its own, for reducing values that edges hold."""
+        count, indptr = len(self.edges), self.edges.indptr
+        edges = Edges(indptr, torch.arange(count, dtype=torch.int32, device=indptr.device), count)
+        return Block(
+            edges, self.graph, self.relation, self.destination_ids, self.drawn, self.hidden, self.salt
+        )
 
     def source_scores(self, x: Tensor, vectors: Tensor) -> Tensor:
         """x_u · vector, for each edge and each of the vectors: [edges, heads]."""
         reads_few_rows = kernels.on_host(x) and not x.requires_grad and len(self.edges) < 4 * len(x)
         return (fused if reads_few_rows else portable).source_scores(self.edges, x, vectors)
 
-    def attend(self, x: Tensor, own: Tensor, scores: Tensor, own_scores: Tensor, weight: Tensor) -> Tensor:
+    def attend(
+        self, x: Tensor, own: Tensor, scores: Tensor, own_scores: Tensor, weight: Tensor, rate: float = 0
+    ) -> Tensor:
         """Σ_u α_uv · x_u W_h over the neighbours and the node itself, with α_uv ∝ w_uv · exp(score_uv).
 
         scores: [edges, heads], weight: [width, heads, head width] -> [destinations, heads, head width].
+        `rate` is the dropout on α.
         """
         prior = self.edges.spread(self._upscale)
         prior = prior if self.weights is None else prior * self.weights
         alpha, own_alpha = portable.softmax(self.edges, scores.float() + prior.log(), own_scores.float())
+        if rate:
+            edge_streams, own_streams = self.streams()
+            alpha, own_alpha = dropout(alpha, edge_streams, rate), dropout(own_alpha, own_streams, rate)
         width, heads, head_width = weight.shape
 
         def combine(x: Tensor, own: Tensor) -> Tensor:
             return torch.addcmul(self._reduce(x, alpha), own, own_alpha[:, :, None])
 
         if self._projects_first(width, heads * head_width, heads):
-            x, own = ((rows.float() @ weight.flatten(1)).unflatten(1, (heads, head_width)) for rows in (x, own))
+            x, own = (
+                (rows.float() @ weight.flatten(1)).unflatten(1, (heads, head_width)) for rows in (x, own)
+            )
             return combine(x, own)
-        return torch.einsum("vhi,iho->vho", combine(x[:, None], own[:, None]), weight)
+        mixed = combine(x[:, None], own[:, None])
+        return torch.stack([rows @ weight[:, head] for head, rows in enumerate(mixed.unbind(1))], dim=1)
 
     def project(
         self, combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, own: Tensor, weight: Tensor

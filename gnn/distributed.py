@@ -35,4 +35,5 @@ class Ranks:
         if self.size == 1:
             return model
         # No device_ids: DDP would then move the inputs, whole feature tables included.
-        return nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+        # Some relations' layers never reach the loss.
+        return nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)

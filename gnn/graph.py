@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gnn.schema import Relation, Schema
+from gnn.schema import GRAPH, Relation, Schema, membership
 
 
 @dataclass(frozen=True)
 class Adjacency:
     """One relation's incoming edges as CSC: node v hears `indices[indptr[v]:indptr[v + 1]]`.
 
-    Degrees are sums of edge weights, or counts where there are no weights.
+    A node's sources are in the order of their keys. Degrees are sums of edge weights, or counts
+    where there are no weights.
     """
 
     indptr: np.ndarray  # int64 [destinations + 1]
@@ -20,6 +21,7 @@ class Adjacency:
     weights: np.ndarray | None  # float32 [edges]
     in_degree: np.ndarray  # float32 [destinations]
     out_degree: np.ndarray  # float32 [sources]
+    features: np.ndarray | None = None  # float32 or float16 [edges, width]
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,11 @@ class Graph:
 
     @property
     def schema(self) -> Schema:
-        return Schema({name: rows.shape[1] for name, rows in self.features.items()}, tuple(self.adjacency))
+        widths = {name: rows.shape[1] for name, rows in self.features.items()}
+        edge_widths = (
+            0 if edges.features is None else edges.features.shape[1] for edges in self.adjacency.values()
+        )
+        return Schema(widths, tuple(self.adjacency), tuple(edge_widths))
 
     @property
     def num_edges(self) -> int:
@@ -44,6 +50,21 @@ class Graph:
 
     def num_nodes(self, node_type: str) -> int:
         return len(self.keys[node_type])
+
+    def with_master(self) -> "Graph":
+        """This graph, with all its nodes in one GRAPH node unless they already belong to some."""
+        if GRAPH in self.keys:
+            return self
+        [(name, keys)] = self.keys.items()
+        count, ones = len(keys), np.ones(len(keys), np.float32)
+        total = np.array([count], np.float32)
+        up = Adjacency(np.array([0, count]), np.argsort(keys).astype(np.int32), None, total, ones)
+        down = Adjacency(np.arange(count + 1), np.zeros(count, np.int32), None, ones, total)
+        return Graph(
+            {**self.keys, GRAPH: np.zeros(1, np.int64)},
+            {**self.features, GRAPH: np.ones((1, 1), np.float32)},
+            {**self.adjacency, membership(name): up, membership(name).reversed(): down},
+        )
 
 
 def row_ranges(indptr: np.ndarray, max_edges: int, max_rows: int) -> list[tuple[int, int]]:

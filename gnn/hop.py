@@ -10,9 +10,9 @@ from torch import Tensor
 from gnn.block import Block
 from gnn.graph import Graph
 from gnn.hashing import mix
-from gnn.schema import Relation
+from gnn.schema import Relation, Slot
 
-States = dict[str, Tensor]
+States = dict[Slot, Tensor]
 
 
 class _SplitHead(torch.autograd.Function):
@@ -44,21 +44,54 @@ class Hop:
     device: torch.device
     salt: int
 
-    def read(self, tables: States) -> States:
-        """This hop's source states, out of host tables with a row for every node."""
-        if self.sources is None:
-            return tables
-        return {name: _rows(tables[name], ids).to(self.device).float() for name, ids in self.sources.items()}
+    @property
+    def is_closed(self) -> bool:
+        """Whether every source is a destination too."""
+        sizes = [
+            {name: len(ids) for name, ids in nodes.items()}
+            for nodes in (self.sources or {}, self.destinations)
+        ]
+        return sizes[0] == sizes[1]
 
-    def split(self, states: States) -> tuple[States, States]:
-        """The source states, and the destinations' own."""
-        sources, own = dict(states), {}
-        for name, ids in self.destinations.items():
-            if self.sources is None:
-                own[name] = _rows(states[name], ids).float()
-            else:
-                sources[name], own[name] = _SplitHead.apply(states[name], len(ids))
-        return sources, own
+    def read(self, tables: States) -> States:
+        """This hop's states, out of host tables with a row for every node or edge."""
+        states = {}
+        for slot, table in tables.items():
+            if isinstance(slot.owner, Relation):
+                if slot.owner in self.blocks:
+                    states[slot] = self._rows(table, self.blocks[slot.owner].drawn.edge_ids)
+            elif self.sources is None:
+                states[slot] = table
+            elif slot.owner in self.sources:
+                states[slot] = self._rows(table, self.sources[slot.owner])
+        return states
+
+    def _rows(self, table: Tensor, ids: np.ndarray) -> Tensor:
+        return table.index_select(0, torch.from_numpy(ids)).to(self.device).float()
+
+    # A state from an earlier hop has more rows than this hop needs, and the ones it needs come first.
+
+    def sending(self, node_type: str, x: Tensor) -> Tensor:
+        """The sources' rows of a state."""
+        if self.sources is None or len(x) == len(self.sources[node_type]):
+            return x
+        return x[: len(self.sources[node_type])]
+
+    def own(self, node_type: str, x: Tensor) -> Tensor:
+        """The destinations' rows of a state."""
+        ids = self.destinations[node_type]
+        return self._rows(x, ids) if self.sources is None else x if len(x) == len(ids) else x[: len(ids)]
+
+    def split(self, node_type: str, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Both of these, for less than the cost of each alone."""
+        if self.sources is None or len(x) == len(self.destinations[node_type]):
+            return x, self.own(node_type, x)
+        return _SplitHead.apply(self.sending(node_type, x), len(self.destinations[node_type]))
+
+    def features(self, node_type: str) -> Tensor:
+        """The destinations' stored features."""
+        rows = self.graph.features[node_type].take(self.destinations[node_type], axis=0)
+        return torch.from_numpy(rows).to(self.device).float()
 
     def streams(self, node_type: str, ids: np.ndarray, purpose: int) -> Tensor:
         """A random stream for each of these nodes, for dropout."""
@@ -81,11 +114,7 @@ class Hop:
                 view[name].data[dgl.NID] = torch.from_numpy(ids).long()
         for relation, part in self.blocks.items():
             data = block.edges[tuple(relation)].data
-            data[dgl.EID] = torch.from_numpy(part.edge_ids)
+            data[dgl.EID] = torch.from_numpy(part.drawn.edge_ids)
             if part.weights is not None:
                 data["weight"] = part.weights[:, 0]
         return block
-
-
-def _rows(table: Tensor, ids: np.ndarray) -> Tensor:
-    return table.index_select(0, torch.from_numpy(ids))

@@ -6,68 +6,84 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from gnn.distributed import Ranks
+from gnn.examples import Batches
 from gnn.graph import Graph
-from gnn.hashing import mix, salt
 from gnn.hop import Hop, States
+from gnn.model import Model
 from gnn.sampling.sampler import Sampler
+from gnn.sampling.search import hide_links
+from gnn.schema import FEATURES, Relation, Slot
 
 
-def as_tensors(tables: Mapping[str, np.ndarray]) -> States:
+def as_tensors(tables: Mapping[Slot, np.ndarray]) -> States:
     """The same memory as tensors, which must only be read."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        return {name: torch.from_numpy(rows) for name, rows in tables.items()}
+        return {slot: torch.from_numpy(rows) for slot, rows in tables.items()}
 
 
-@dataclass(frozen=True)
-class Examples:
-    """Nodes of one type, in increasing order, and their labels."""
+def feature_tables(graph: Graph) -> States:
+    return as_tensors({Slot(name, FEATURES): rows for name, rows in graph.features.items()})
 
-    node_type: str
-    nodes: np.ndarray
-    labels: np.ndarray
 
-    def __len__(self) -> int:
-        return len(self.nodes)
+def distinct_seeds(
+    types: Sequence[str], ends: Sequence[np.ndarray]
+) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
+    """The distinct nodes of each type, and where each end's nodes are among them."""
+    seeds = {
+        name: np.unique(
+            np.concatenate([end.ravel() for kind, end in zip(types, ends, strict=True) if kind == name])
+        )
+        for name in types
+    }
+    return seeds, [np.searchsorted(seeds[name], end) for name, end in zip(types, ends, strict=True)]
 
 
 @dataclass(frozen=True)
 class Batch:
     hops: list[Hop]
-    labels: torch.Tensor
+    rows: list[Tensor]  # for each end, its nodes' places among the seeds
+    inputs: Tensor | None
+    labels: Tensor
     global_size: int  # examples over all ranks
 
 
 class Loader:
-    """Each rank takes a share of the same global batches, so the rank count doesn't change the result."""
+    """For a model in the mode, training or not, that it has now."""
 
     def __init__(
         self,
+        model: Model,
         graph: Graph,
-        examples: Examples,
-        fanouts: Sequence[int],
-        batch_size: int,
-        seed: int,
+        batches: Batches,
+        fanouts: Sequence[int] | None,
         ranks: Ranks,
-        fuse: bool = True,
+        kind: str = "uniform",
     ) -> None:
-        self.examples, self.fanouts, self.seed, self.ranks, self.fuse = examples, fanouts, seed, ranks, fuse
-        self.batch_size = batch_size
-        self._sampler = Sampler(graph, ranks.device)
-        self._keys = graph.keys[examples.node_type].take(examples.nodes)
+        spec = model.spec
+        self.batches, self.ranks, self._types = batches, ranks, spec.ends
+        self._plan, self._fuse = model.encoder.plan(fanouts), model.encoder.fusable
+        self._sampler = Sampler(graph, ranks.device, kind, nested=spec.options.kind == "graphnet")
+        self._hidden = spec.target if spec.level == "link" and model.training else None
 
     def __len__(self) -> int:
-        return -(-len(self.examples) // self.batch_size)
+        return len(self.batches)
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(self.ranks.device)
 
     def epoch(self, epoch: int) -> Iterator[Batch]:
-        examples = self.examples
-        order = np.argsort(mix(self._keys ^ salt(self.seed, epoch)))
-        # Batches of equal size: a last batch of a few examples would take a full, noisy step.
-        for step, rows in enumerate(np.array_split(order, len(self)) if len(self) else []):
-            # Sorted ids follow partitions, so each rank's share comes from the same few of them.
-            mine = self.ranks.share(np.sort(rows))
-            seeds = {examples.node_type: examples.nodes[mine]}
-            hops = self._sampler.sample(seeds, self.fanouts, salt(self.seed, epoch, step), self.fuse)
-            yield Batch(hops, torch.from_numpy(examples.labels[mine]).to(self.ranks.device), len(rows))
+        sampler = self._sampler
+        for share in self.batches.epoch(epoch, self.ranks):
+            seeds, rows = distinct_seeds(self._types, share.ends)
+            hidden = None
+            if isinstance(self._hidden, Relation):  # the whole batch's links, whichever rank has them
+                hidden = hide_links(sampler.graph, self._hidden, *np.ascontiguousarray(share.everyone.T))
+            hops = sampler.sample(seeds, self._plan, share.salt, self._fuse, hidden)
+            inputs = None if share.inputs is None else self._tensor(share.inputs).float()
+            yield Batch(
+                hops, list(map(self._tensor, rows)), inputs, self._tensor(share.labels), len(share.everyone)
+            )

@@ -1,37 +1,72 @@
-"""An encoder and an objective, composed."""
+"""Encoder, level and objective, composed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from gnn.encoder import Encoder
+from gnn.encoder import OUTPUT, Encoder
 from gnn.hop import Hop, States
-from gnn.options import ModelOptions
-from gnn.schema import Schema
-from gnn.tasks.classification import Classification
+from gnn.options import Level, ModelOptions, Options
+from gnn.schema import Relation, Schema, Slot
+from gnn.tasks.objectives import Objective
+from gnn.tasks.readouts import Own, PairMlp, Product
 
 
-@dataclass(frozen=True)
-class ModelSpec:
+class ModelSpec(Options):
     """All that is needed to build a model, weights aside."""
 
     options: ModelOptions
-    schema: Schema
-    target: str
-    objective: Classification
+    graph: Schema
+    level: Level
+    target: str | Relation  # a node type (GRAPH at graph level), or a relation
+    objective: Objective
+    symmetric: bool = False  # the target relation is undirected
+
+    @property
+    def ends(self) -> tuple[str, ...]:
+        """The node type of each of an example's nodes."""
+        return (self.target.src, self.target.dst) if isinstance(self.target, Relation) else (self.target,)
+
+
+def _readout(spec: ModelSpec) -> nn.Module:
+    options, target = spec.options, spec.target
+    if not isinstance(target, Relation):
+        return Own()
+    if spec.level == "edge":
+        return PairMlp(options, spec.graph.links[target], spec.objective.width, spec.symmetric)
+    if options.scorer == "mlp":
+        return PairMlp(options, 0, 1, spec.symmetric)
+    # A dot product cannot tell u -> v from v -> u.
+    is_directed = target.src == target.dst and not spec.symmetric
+    return Product(
+        options.hidden, options.scorer == "bilinear" or (is_directed and not options.scorer), spec.symmetric
+    )
 
 
 class Model(nn.Module):
-    """Logits for the target type's seeds. It knows nothing of ranks or of where features are kept."""
+    """It knows nothing of ranks, or of where features are kept."""
 
     def __init__(self, spec: ModelSpec, seed: int = 0) -> None:
         super().__init__()
         self.spec = spec
+        by_pair = len(spec.ends) == 2
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.encoder = Encoder(spec.schema, spec.options, [spec.target], spec.objective.width)
+            width = spec.options.hidden if by_pair else spec.objective.width
+            self.encoder = Encoder(spec.graph, spec.options, sorted(set(spec.ends)), width)
+            self.readout = _readout(spec)
+        self.embedding = OUTPUT if by_pair else self.encoder.embedding
 
-    def forward(self, hops: Sequence[Hop], features: States) -> Tensor:
-        return self.encoder(hops, features)[self.spec.target]
+    def read_out(self, states: States, rows: Sequence[Tensor], inputs: Tensor | None = None) -> Tensor:
+        """Outputs for examples whose nodes are these rows of the encoder's output."""
+        ends = [
+            states[Slot(name, OUTPUT)].index_select(0, index.flatten()).unflatten(0, index.shape)
+            for name, index in zip(self.spec.ends, rows, strict=True)
+        ]
+        return self.readout(ends, inputs).float()
+
+    def forward(
+        self, hops: Sequence[Hop], features: States, rows: Sequence[Tensor], inputs: Tensor | None = None
+    ) -> Tensor:
+        return self.read_out(self.encoder(hops, features), rows, inputs)

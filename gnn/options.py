@@ -1,15 +1,45 @@
-"""Frozen settings of the model, the sampler and the training loop."""
+"""Frozen settings of the model, the sampler and the training loop. docs/config.md explains each."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Activation = Literal["relu", "elu", "gelu", "sigmoid"]
-Metric = Literal["loss", "accuracy", "macro_f1", "micro_f1", "roc_auc", "average_precision"]
+Pooling = Literal["sum", "mean", "max"]
+Level = Literal["node", "edge", "link", "graph"]
+Metric = Literal[
+    "loss", "accuracy", "macro_f1", "micro_f1", "roc_auc", "average_precision", "rmse", "mae", "r2", "mrr", "hits_at_10"
+]  # fmt: skip
+Route = Literal[
+    "nodes_to_edges", "edges_to_nodes", "nodes_to_master", "edges_to_master", "master_to_nodes", "master_to_edges"
+]  # fmt: skip
 
 ALL_NEIGHBOURS = -1
+KINDS = ("gcn", "gat", "gin", "sage", "poly", "cheb", "mpnn", "graphnet", "mlp")
+ROUTES: tuple[Route, ...] = get_args(Route)
+# The kinds that read each of these options. On any other kind, changing it would do nothing.
+_READ_BY = {
+    "norm": ("gcn",),
+    "attention": ("gat",),
+    "attention_dropout": ("gat",),
+    "aggregator": ("sage",),
+    "order": ("poly", "cheb"),
+    "laplacian": ("poly", "cheb"),
+    "lambda_max": ("cheb",),
+    "routes": ("graphnet",),
+}
 
 
 class Options(BaseModel):
@@ -17,40 +47,93 @@ class Options(BaseModel):
 
 
 class ModelOptions(Options):
-    kind: Literal["gcn", "gat", "gin", "sage", "mlp"] = "sage"
+    kind: str = "sage"
     layers: PositiveInt = 2
     hidden: PositiveInt = 128
-    heads: PositiveInt = 4
     activation: Activation = "relu"
     dropout: Rate = 0.5
     input_dropout: Rate = 0.0
+    residual: bool = False
+    normalize: Literal["layer", "batch"] | None = None
+    jumping: bool = False
+    pooling: Pooling | None = None
+    scorer: Literal["dot", "bilinear", "mlp"] | None = None
+    norm: Literal["symmetric", "mean"] = "symmetric"
+    heads: PositiveInt = 4
+    attention: Literal["additive", "gatv2", "dot"] = "additive"
+    attention_dropout: Rate = 0.0
+    aggregator: Literal["mean", "mean_self", "max", "lstm"] = "mean"
+    order: PositiveInt = 1
+    laplacian: Literal["normalized", "combinatorial"] = "normalized"
+    lambda_max: PositiveFloat | None = None
+    routes: tuple[Route, ...] | None = None
+    arguments: dict[str, JsonValue] = Field(default_factory=dict)
+
+    @field_validator("kind")
+    @classmethod
+    def _known_kind(cls, kind: str) -> str:
+        module, _, name = kind.partition(":")
+        if kind not in KINDS and not all(part.isidentifier() for part in (*module.split("."), name)):
+            raise ValueError(f"{kind!r} is none of {', '.join(KINDS)}, nor of the form package.module:Class")
+        return kind
 
     @model_validator(mode="after")
-    def _heads_share_hidden(self) -> Self:
+    def _meaningful(self) -> Self:
         if self.kind == "gat" and self.hidden % self.heads:
             raise ValueError(f"hidden ({self.hidden}) must be a multiple of heads ({self.heads})")
+        for name, kinds in _READ_BY.items():
+            if self.kind not in kinds and getattr(self, name) != type(self).model_fields[name].default:
+                raise ValueError(f"{name} is an option of {' and '.join(kinds)}, not of {self.kind}")
+        if self.arguments and not self.is_custom:
+            raise ValueError(f"arguments go to your own class, and {self.kind} is built in")
         return self
+
+    @property
+    def is_custom(self) -> bool:
+        return self.kind not in KINDS
+
+    @property
+    def hops(self) -> int:
+        """How far a node sees, and so how many fanouts the sampler needs."""
+        return 0 if self.kind == "mlp" else self.layers * self.order
+
+    @property
+    def pool(self) -> Pooling:
+        return self.pooling or ("sum" if self.kind == "gin" else "mean")
+
+    @property
+    def has_master(self) -> bool:
+        return any("master" in route for route in self.routes or ())
 
 
 class SamplerOptions(Options):
+    kind: Literal["uniform", "weighted", "labor", "full"] = "uniform"
     fanouts: tuple[Annotated[int, Field(ge=ALL_NEIGHBOURS)], ...] | None = None
+    negatives: Literal["uniform", "in_batch", "degree"] = "uniform"
+    negatives_per_link: PositiveInt = 5
 
     @model_validator(mode="after")
-    def _no_empty_hop(self) -> Self:
+    def _meaningful(self) -> Self:
         if self.fanouts and 0 in self.fanouts:
             raise ValueError("fanouts must be positive, or -1 for all neighbours")
+        if self.kind == "full" and set(self.fanouts or ()) - {ALL_NEIGHBOURS}:
+            raise ValueError("kind `full` takes all neighbours, so it has no use for fanouts")
         return self
 
-    def for_layers(self, layers: int) -> tuple[int, ...]:
+    def fanouts_for(self, model: ModelOptions, level: Level) -> tuple[int, ...]:
         """One fanout a hop, nearest the seeds first."""
-        return self.fanouts or (15, 10, *[5] * layers)[:layers]
+        if self.fanouts:
+            return self.fanouts
+        if self.kind == "full" or level == "graph":
+            return (ALL_NEIGHBOURS,) * model.hops
+        return (10,) * model.hops if model.kind == "graphnet" else (15, 10, *[5] * model.hops)[: model.hops]
 
 
 class TrainOptions(Options):
     epochs: PositiveInt = 100
-    batch_size: PositiveInt = 1024
-    lr: PositiveFloat = 0.01
-    weight_decay: NonNegativeFloat = 0.0
+    batch_size: PositiveInt | None = None
+    lr: PositiveFloat | None = None
+    weight_decay: NonNegativeFloat | None = None
     patience: PositiveInt = 20
     metric: Metric | None = None
     ranks: PositiveInt = 1

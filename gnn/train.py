@@ -1,4 +1,4 @@
-"""The training loop."""
+"""The training loop, one for every encoder, level and objective."""
 
 import math
 import time
@@ -9,13 +9,18 @@ import torch
 from torch import Tensor
 
 from gnn.distributed import Ranks
+from gnn.examples import Batches, Examples
 from gnn.graph import Graph
-from gnn.loader import Batch, Examples, Loader, as_tensors
-from gnn.model import Model
-from gnn.options import ALL_NEIGHBOURS, SamplerOptions, TrainOptions
+from gnn.loader import Batch, Loader, feature_tables
+from gnn.model import Model, ModelSpec
+from gnn.options import SamplerOptions, TrainOptions
+from gnn.sampling.negatives import Negatives
+from gnn.schema import Relation
+from gnn.tasks.objectives import LOWER_IS_BETTER, evaluate
 
-# Up to here, validating with all neighbours in one batch is exact and about as cheap as sampling.
-_SMALL_GRAPH_EDGES = 500_000
+EVALUATION_NEGATIVES = 100
+# Up to here, validating with all neighbours in large batches is exact and about as cheap as sampling.
+_SMALL_GRAPH_EDGES = 1_000_000
 
 
 class DivergedError(Exception):
@@ -30,41 +35,82 @@ class History:
     best: int = 0
 
 
+@dataclass(frozen=True)
+class Data:
+    graph: Graph  # what messages travel on: at link level, without the held-out links
+    train: Examples
+    val: Examples
+    whole: Graph  # with them, so that none is taken for a negative
+
+
+def settle(options: TrainOptions, spec: ModelSpec, sampler: SamplerOptions, examples: int) -> TrainOptions:
+    """The options, with those left open chosen for this task and this many training examples."""
+    size = options.batch_size or (
+        32 if spec.level == "graph" else examples if sampler.kind == "full" else 1024
+    )
+    if spec.level == "link":
+        size = min(size, max(examples // 5, 1))  # a batch's links are hidden, and most must stay
+    chosen = {
+        "batch_size": size,
+        "lr": options.lr or (0.01 if examples <= 16 * size and spec.level != "graph" else 0.003),
+        # As a Gaussian prior does, it counts for less the more examples there are.
+        "weight_decay": min(0.1 / examples, 1e-3) if options.weight_decay is None else options.weight_decay,
+        "metric": options.metric or spec.objective.default_metric,
+    }
+    return options.model_copy(update=chosen)
+
+
+def evaluation_batches(spec: ModelSpec, examples: Examples, whole: Graph, size: int) -> Batches:
+    """The same on every call, whatever the training seed."""
+    if spec.level == "link" and isinstance(spec.target, Relation):
+        return Batches(
+            examples, min(size, 2048), 0, Negatives(whole, spec.target, "uniform", EVALUATION_NEGATIVES)
+        )
+    return Batches(examples, size, 0)
+
+
 class Trainer:
     """Adam with early stopping. `state` and `history` after any epoch are enough to resume exactly."""
 
     def __init__(
-        self,
-        model: Model,
-        graph: Graph,
-        train: Examples,
-        val: Examples,
-        sampler: SamplerOptions,
-        options: TrainOptions,
-        ranks: Ranks,
+        self, model: Model, data: Data, sampler: SamplerOptions, options: TrainOptions, ranks: Ranks
     ) -> None:
-        self.model, self.options, self.ranks = model.to(ranks.device).train(), options, ranks
+        spec, graph = model.spec, data.graph
+        options = settle(options, spec, sampler, len(data.train))
+        assert options.batch_size and options.lr and options.weight_decay is not None
+        self.model, self.options, self.ranks = model.to(ranks.device), options, ranks
         self.history = History()
         self.best_weights: dict[str, Tensor] = {}
-        self._features = as_tensors(graph.features)
-        self._parallel = ranks.wrap(self.model)
+        self._features = feature_tables(graph)
+        self._parallel = ranks.wrap(model)
         self._optimizer = torch.optim.Adam(
             model.parameters(), options.lr, weight_decay=options.weight_decay, fused=True
         )
-        encoder, layers = model.encoder, model.spec.options.layers
-        fanouts, size = encoder.fanouts(sampler.for_layers(layers)), options.batch_size
-        self.loader = Loader(graph, train, fanouts, size, options.seed, ranks, encoder.reads_stored_rows)
-        if graph.num_edges <= _SMALL_GRAPH_EDGES:
-            fanouts, size = encoder.fanouts([ALL_NEIGHBOURS] * layers), max(size, _SMALL_GRAPH_EDGES // 8)
-        self._val_loader = Loader(graph, val, fanouts, size, options.seed, ranks)
+        fanouts, size = sampler.fanouts_for(spec.options, spec.level), options.batch_size
+        exact = graph.num_edges <= _SMALL_GRAPH_EDGES
+        validation = evaluation_batches(spec, data.val, data.whole, max(size, 1 << 16) if exact else size)
+        self._val_loader = Loader(
+            model.eval(), graph, validation, None if exact else fanouts, ranks, sampler.kind
+        )
+        negatives = None
+        if spec.level == "link" and isinstance(spec.target, Relation):
+            negatives = Negatives(graph, spec.target, sampler.negatives, sampler.negatives_per_link)
+        batches = Batches(data.train, size, options.seed, negatives)
+        self.loader = Loader(model.train(), graph, batches, fanouts, ranks, sampler.kind)
 
     def step(self, batch: Batch) -> Tensor:
         """One update. Returns this rank's summed loss."""
         self._optimizer.zero_grad()
-        bf16 = self.options.precision == "bf16"
-        with torch.autocast(self.ranks.device.type, torch.bfloat16, enabled=bf16):
-            logits = self._parallel(batch.hops, self._features)
-        loss = self.model.spec.objective.loss(logits, batch.labels)
+        device = self.ranks.device
+        # For users' layers, whose own dropout should resume as it would have gone on.
+        with torch.random.fork_rng(
+            [device] * (device.type == "cuda"), enabled=self.model.spec.options.is_custom
+        ):
+            if self.model.spec.options.is_custom:
+                torch.manual_seed(batch.hops[0].salt ^ self.ranks.rank)
+            with torch.autocast(device.type, torch.bfloat16, enabled=self.options.precision == "bf16"):
+                outputs = self._parallel(batch.hops, self._features, batch.rows, batch.inputs)
+        loss = self.model.spec.objective.loss(outputs, batch.labels)
         # DDP takes the mean over ranks. This makes it the mean over examples, however they are shared.
         (loss * (self.ranks.size / batch.global_size)).backward()
         self._optimizer.step()
@@ -75,12 +121,14 @@ class Trainer:
         """Metrics over all ranks. Every call draws the same neighbours, so that epochs compare fairly."""
         if not len(self._val_loader):
             return {}
-        self.model.eval()
-        batches = self._val_loader.epoch(0)
-        mine = [(self.model(batch.hops, self._features).cpu(), batch.labels.cpu()) for batch in batches]
-        self.model.train()
-        logits, labels = zip(*(pair for share in self.ranks.gather(mine) for pair in share), strict=True)
-        return self.model.spec.objective.metrics(torch.cat(logits), torch.cat(labels))
+        model = self.model.eval()
+        mine = [
+            (model(batch.hops, self._features, batch.rows, batch.inputs).cpu(), batch.labels.cpu())
+            for batch in self._val_loader.epoch(0)
+        ]
+        model.train()
+        outputs, labels = zip(*(pair for share in self.ranks.gather(mine) for pair in share), strict=True)
+        return evaluate(model.spec.objective, torch.cat(outputs), torch.cat(labels))
 
     def fit(self, on_step: Callable[[], None] = lambda: None) -> Iterator[dict[str, float]]:
         """Run the remaining epochs, yielding each one's figures. `best_weights` holds the result."""
@@ -90,31 +138,36 @@ class Trainer:
             for batch in self.loader.epoch(epoch):
                 loss += self.step(batch)
                 on_step()
-            figures = {"train_loss": sum(self.ranks.gather(loss.item())) / len(self.loader.examples)}
+            figures = {"train_loss": sum(self.ranks.gather(loss.item())) / len(self.loader.batches.examples)}
             figures |= {f"val_{name}": value for name, value in self.validate().items()}
             if not all(map(math.isfinite, figures.values())):
                 raise DivergedError(f"the loss is not finite in epoch {epoch + 1}")
             history.epochs.append(figures | {"epoch_seconds": time.perf_counter() - started})
             if self._merit(figures) >= self._merit(history.epochs[history.best]):
                 history.best = epoch
-                self.best_weights = {name: value.cpu().clone() for name, value in self.model.state_dict().items()}
+                self.best_weights = {
+                    name: value.cpu().clone() for name, value in self.model.state_dict().items()
+                }
             yield history.epochs[-1]
 
     def _merit(self, figures: dict[str, float]) -> tuple[float, float]:
         """The loss breaks ties. With no validation rows all epochs tie, and the last one is kept."""
-        metric = self.options.metric or self.model.spec.objective.default_metric
-        score = 0.0 if metric == "loss" else figures.get(f"val_{metric}", 0.0)
-        return score, -figures.get("val_loss", 0.0)
+        score = figures.get(f"val_{self.options.metric}", 0.0)
+        return -score if self.options.metric in LOWER_IS_BETTER else score, -figures.get("val_loss", 0.0)
 
     def state(self) -> dict[str, Tensor]:
         groups = {"model": self.model.state_dict(), "best": self.best_weights}
         groups |= {str(number): values for number, values in self._optimizer.state_dict()["state"].items()}
-        return {f"{group}/{name}": value.cpu() for group in groups for name, value in groups[group].items()}
+        return {
+            f"{group}/{name}": value.cpu().clone()
+            for group in groups
+            for name, value in groups[group].items()
+        }
 
     def restore(self, state: dict[str, Tensor], history: History) -> None:
         groups: dict[str, dict[str, Tensor]] = {}
         for key, value in state.items():
-            group, name = key.split("/")
+            group, name = key.split("/", 1)
             groups.setdefault(group, {})[name] = value
         self.model.load_state_dict(groups.pop("model"))
         self.best_weights, self.history = groups.pop("best"), history

@@ -53,7 +53,9 @@ class Workers:
             if self.client is not None:
                 return self._map_remotely(function, items, shared, tick)
             # Arrow, NumPy and our kernels release the GIL, so threads use every core and share arrays.
-            tasks = {(label, number): (partial(function, item, *shared),) for number, item in enumerate(items)}
+            tasks = {
+                (label, number): (partial(function, item, *shared),) for number, item in enumerate(items)
+            }
             with ThreadPoolExecutor(self.cores) as pool:
                 callbacks = [Callback(posttask=tick)._callback]
                 return list(dask.threaded.get(tasks, list(tasks), pool=pool, callbacks=callbacks))
@@ -94,11 +96,15 @@ def connect(cluster: ClusterConfig) -> Iterator[Workers]:
     try:
         client = Client(cluster.address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise UserError(f"No Dask scheduler answers at cluster.address, {cluster.address}: {error}") from error
+        raise UserError(
+            f"No Dask scheduler answers at cluster.address, {cluster.address}: {error}"
+        ) from error
     with client:
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         if not workers:
-            raise UserError(f"The Dask scheduler at {cluster.address} has no workers. Start some, then run again.")
+            raise UserError(
+                f"The Dask scheduler at {cluster.address} has no workers. Start some, then run again."
+            )
         memory = cluster.memory or sum(worker["memory_limit"] or _machine_memory() for worker in workers) // 2
         yield Workers(cluster.cores or sum(worker["nthreads"] for worker in workers), memory, client)
 

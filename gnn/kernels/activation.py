@@ -68,7 +68,9 @@ class _ReluDropout(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, bias: Tensor, streams: Tensor, rate: float) -> Tensor:
         threshold, ctx.scale = _threshold_and_scale(rate)
-        _forward(x.detach().numpy(), bias.detach().numpy(), np.float32(0), streams.numpy(), threshold, ctx.scale)
+        _forward(
+            x.detach().numpy(), bias.detach().numpy(), np.float32(0), streams.numpy(), threshold, ctx.scale
+        )
         ctx.mark_dirty(x)
         ctx.save_for_backward(x)
         return x

@@ -38,8 +38,7 @@ class Edges:
 
     def as_csc(self) -> tuple[str, tuple[Tensor, Tensor, Tensor]]:
         """These edges as DGL's constructors take them. Edge ids follow the CSC's order."""
-        indices = self.indices.long()
-        return "csc", (self.indptr, indices, indices[:0])
+        return "csc", (self.indptr, self.indices.long(), torch.arange(len(self), device=self.indptr.device))
 
     @cached_property
     def dgl(self) -> Any:

@@ -29,7 +29,9 @@ def _request_row(x: np.ndarray, indices: np.ndarray, edge: int) -> None:
 
 
 @njit(parallel=True, fastmath=_MATH, cache=True)
-def _sum(indptr: np.ndarray, indices: np.ndarray, x: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+def _sum(
+    indptr: np.ndarray, indices: np.ndarray, x: np.ndarray, weights: np.ndarray, out: np.ndarray
+) -> None:
     rows, heads, width = out.shape
     weighted, stride = len(weights) > 0, int(x.shape[1] > 1)
     for v in prange(rows):

@@ -28,6 +28,13 @@ def weighted_sum(edges: Edges, x: Tensor, weights: Tensor | None) -> Tensor:
     return torch.stack(heads, dim=1)
 
 
+def maximum(edges: Edges, x: Tensor) -> Tensor:
+    """Each column's largest value among a destination's sources, or 0 with none."""
+    return functional.embedding_bag(
+        edges.indices.long(), x.float(), edges.indptr, mode="max", include_last_offset=True
+    )
+
+
 def source_scores(edges: Edges, x: Tensor, vectors: Tensor) -> Tensor:
     """out[e, h] = x[u] · vectors[h], u being the source of e."""
     return (x.float() @ vectors.T).float().index_select(0, edges.indices)

@@ -1,31 +1,100 @@
-"""Graph attention (Veličković et al. 2018)."""
+"""Graph attention: for each head, W · Σ α_vu h_u over N(v) and v, with α_vu ∝ w_uv · exp(score_vu).
+
+Heads share the output width and are concatenated. Edge features enter the score as W_e e_uv, beside
+the source's term. A node's edge to itself has none.
+"""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from gnn.block import Block
+from gnn.layers.weights import glorot
 
 _SLOPE = 0.2
 
 
-class GAT(nn.Module):
-    """For each head, W · Σ α_vu h_u over N(v) and v, with α_vu ∝ exp(LeakyReLU(a·W h_u + b·W h_v)).
-
-    Heads share the output width and are concatenated. An edge's weight multiplies its exponential.
-    """
-
-    def __init__(self, width: int, out_width: int, heads: int) -> None:
+class Attention(nn.Module):
+    def __init__(self, width: int, out_width: int, heads: int, dropout: float) -> None:
         super().__init__()
-        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(width, out_width)).view(width, heads, -1))
-        self.source = nn.Parameter(nn.init.xavier_uniform_(torch.empty(heads, out_width // heads)))
-        self.destination = nn.Parameter(nn.init.xavier_uniform_(torch.empty(heads, out_width // heads)))
+        self.weight = glorot(width, out_width)
+        self.shape, self.dropout = (heads, out_width // heads), dropout
+
+    def scores(self, block: Block, x: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
+        """Of the edges, and of each destination for itself."""
+        raise NotImplementedError
 
     def forward(self, block: Block, x: Tensor, own: Tensor) -> Tensor:
-        # a·W h = (Wᵀa)·h, so scoring a source doesn't need its projection.
-        source = (self.weight * self.source).sum(-1).T
-        destination = (self.weight * self.destination).sum(-1).T
+        weight, rate = self.weight.unflatten(1, self.shape), self.dropout if self.training else 0
+        return block.attend(x, own, *self.scores(block, x, own), weight, rate).flatten(1)
+
+
+class GAT(Attention):
+    """score = LeakyReLU(a · W h_u + b · W h_v) (Veličković et al. 2018)."""
+
+    def __init__(self, width: int, out_width: int, heads: int, edge_width: int, dropout: float) -> None:
+        super().__init__(width, out_width, heads, dropout)
+        self.source, self.destination = glorot(*self.shape), glorot(*self.shape)
+        self.edge = nn.Linear(edge_width, heads, bias=False) if edge_width else None
+
+    def scores(self, block: Block, x: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
+        # a · W h = (Wᵀa) · h, so scoring a source doesn't need its projection.
+        weight = self.weight.unflatten(1, self.shape)
+        source, destination = (weight * self.source).sum(-1).T, (weight * self.destination).sum(-1).T
         own_sending, receiving = functional.linear(own, torch.cat([source, destination])).chunk(2, dim=1)
-        scores = functional.leaky_relu(block.source_scores(x, source) + block.edges.spread(receiving), _SLOPE)
-        own_scores = functional.leaky_relu(own_sending + receiving, _SLOPE)
-        return block.attend(x, own, scores, own_scores, self.weight).flatten(1)
+        scores = block.source_scores(x, source) + block.edges.spread(receiving)
+        if self.edge is not None:
+            scores = scores + self.edge(block.features)
+        return functional.leaky_relu(scores, _SLOPE), functional.leaky_relu(own_sending + receiving, _SLOPE)
+
+
+class _PairAttention(Attention):
+    """Scores that need the two ends' vectors together, on every edge."""
+
+    fusable = False
+
+    def __init__(self, width: int, out_width: int, heads: int, edge_width: int, dropout: float) -> None:
+        super().__init__(width, out_width, heads, dropout)
+        self.query = glorot(width, out_width)
+        self.edge = nn.Linear(edge_width, out_width, bias=False) if edge_width else None
+
+    @property
+    def key_weight(self) -> Tensor:
+        return self.weight
+
+    def compare(self, keys: Tensor, queries: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def scores(self, block: Block, x: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
+        keys, queries = block.gather(x @ self.key_weight), own @ self.query
+        if self.edge is not None:
+            keys = keys + self.edge(block.features)
+        pairs = (keys, block.edges.spread(queries)), (own @ self.key_weight, queries)
+        edges, loops = (self.compare(*(side.unflatten(1, self.shape) for side in pair)) for pair in pairs)
+        return edges, loops
+
+
+class GATv2(_PairAttention):
+    """score = a · LeakyReLU(W h_u + W_q h_v) (Brody et al. 2022)."""
+
+    def __init__(self, width: int, out_width: int, heads: int, edge_width: int, dropout: float) -> None:
+        super().__init__(width, out_width, heads, edge_width, dropout)
+        self.vector = glorot(*self.shape)
+
+    def compare(self, keys: Tensor, queries: Tensor) -> Tensor:
+        return (functional.leaky_relu_(keys + queries, _SLOPE) * self.vector).sum(-1)
+
+
+class DotGAT(_PairAttention):
+    """score = (W_k h_u) · (W_q h_v) / √(head width)."""
+
+    def __init__(self, width: int, out_width: int, heads: int, edge_width: int, dropout: float) -> None:
+        super().__init__(width, out_width, heads, edge_width, dropout)
+        self.key = glorot(width, out_width)
+
+    @property
+    def key_weight(self) -> Tensor:
+        return self.key
+
+    def compare(self, keys: Tensor, queries: Tensor) -> Tensor:
+        return (keys * queries).sum(-1) * self.shape[1] ** -0.5

@@ -1,9 +1,9 @@
 """Graph convolution (Kipf and Welling 2017)."""
 
-import torch
 from torch import Tensor, nn
 
 from gnn.block import Block
+from gnn.layers.weights import glorot
 
 
 class GCN(nn.Module):
@@ -14,7 +14,7 @@ class GCN(nn.Module):
 
     def __init__(self, width: int, out_width: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(out_width, width)))
+        self.weight = glorot(out_width, width)
 
     def forward(self, block: Block, x: Tensor, own: Tensor) -> Tensor:
         receiving = (block.in_degree + 1).rsqrt()

@@ -2,30 +2,34 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from gnn.block import Block
-from gnn.kernels.activation import ACTIVATIONS
+from gnn.layers.weights import MlpTail, glorot
 from gnn.options import Activation
 
 
 class GIN(nn.Module):
     """MLP((1 + ε) h_v + Σ h_u over N(v)), with ε learned.
 
-    Sums grow with the degree, so the MLP normalises after its first map. It uses layer norm where
-    the paper has batch norm, which would tie a node's output to its batch and to the rank count.
+    With edge features, each term of the sum is ReLU(h_u + W e_uv) (Hu et al. 2020).
     """
 
-    def __init__(self, width: int, hidden: int, out_width: int, activation: Activation) -> None:
+    def __init__(
+        self, width: int, hidden: int, out_width: int, edge_width: int, activation: Activation
+    ) -> None:
         super().__init__()
         self.epsilon = nn.Parameter(torch.zeros(1))
-        self.first = nn.Linear(width, hidden)
-        self.norm = nn.LayerNorm(hidden)
-        self.activation = ACTIVATIONS[activation]
-        self.second = nn.Linear(hidden, out_width, bias=False)
+        self.first = glorot(hidden, width)
+        self.tail = MlpTail(hidden, out_width, activation)
+        self.edge = nn.Linear(edge_width, width) if edge_width else None
+        self.fusable = not edge_width
 
     def forward(self, block: Block, x: Tensor, own: Tensor) -> Tensor:
-        def add_up(x: Tensor, own: Tensor) -> Tensor:
-            return block.sum(x).addcmul_(own, 1 + self.epsilon)
+        def add_up(x: Tensor, own: Tensor, over: Block = block) -> Tensor:
+            return over.sum(x).addcmul_(own, 1 + self.epsilon)
 
-        hidden = block.project(add_up, x, own, self.first.weight).add_(self.first.bias)
-        return self.second(self.activation(self.norm(hidden)))
+        if self.edge is None:
+            return self.tail(block.project(add_up, x, own, self.first))
+        messages = (block.gather(x) + self.edge(block.features)).relu()
+        return self.tail(functional.linear(add_up(messages, own, block.by_edge), self.first))

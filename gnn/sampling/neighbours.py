@@ -1,12 +1,28 @@
-"""Uniform neighbour sampling without replacement, straight into CSC."""
+"""Neighbour sampling without replacement, straight into CSC."""
+
+from dataclasses import dataclass
 
 import numpy as np
 from numba import njit, prange
 
+from gnn.graph import Adjacency
 from gnn.hashing import draw, mix, unit
 from gnn.intrinsics import prefetch
 
 _AHEAD = 16
+_GROUP = 256
+_NONE = np.empty(0, np.int64)
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """Edges by destination, in the stored graph's numbers."""
+
+    offsets: np.ndarray
+    edge_ids: np.ndarray
+    neighbours: np.ndarray
+    available: np.ndarray  # how many edges each destination had to choose from
+    weights: np.ndarray | None  # from weighted sampling: in place of the stored ones
 
 
 @njit(inline="always")
@@ -34,34 +50,116 @@ def _choose(out: np.ndarray, first: int, degree: int, stream: int) -> None:
 
 
 @njit(parallel=True, cache=True)
-def _fill(
-    indices: np.ndarray,
+def _uniform(
+    starts: np.ndarray, degrees: np.ndarray, streams: np.ndarray, offsets: np.ndarray, out: np.ndarray
+) -> None:
+    for row in prange(len(starts)):
+        _choose(out[offsets[row] : offsets[row + 1]], starts[row], degrees[row], streams[row])
+
+
+@njit(inline="always")
+def _stored_id(visible: int, gaps: np.ndarray) -> int:
+    """The stored id of an edge that is numbered as if the hidden ones didn't exist."""
+    return visible + np.searchsorted(gaps, visible, side="right") if len(gaps) else visible
+
+
+@njit(parallel=True, cache=True)
+def _lowest(
     starts: np.ndarray,
     degrees: np.ndarray,
     streams: np.ndarray,
     offsets: np.ndarray,
-    edge_ids: np.ndarray,
-    neighbours: np.ndarray,
+    out: np.ndarray,
+    gaps: np.ndarray,
+    indices: np.ndarray,
+    keys: np.ndarray,
+    weights: np.ndarray,
+    thresholds: np.ndarray,
 ) -> None:
-    for row in prange(len(starts)):
-        _choose(edge_ids[offsets[row] : offsets[row + 1]], starts[row], degrees[row], streams[row])
-    # A loop of its own lets many cache misses overlap.
+    """The edges with the lowest priorities, and the lowest priority left out.
+
+    With weights, a priority is the edge's own draw over its weight (Duffield et al. 2007). Without,
+    it is the source's draw, which all destinations share (Balin and Çatalyürek 2023).
+    """
+    for group in prange((len(starts) + _GROUP - 1) // _GROUP):
+        rows = range(group * _GROUP, min(group * _GROUP + _GROUP, len(starts)))
+        most = 1 + max([offsets[row + 1] - offsets[row] for row in rows])
+        priorities, chosen = np.empty(most), np.empty(most, np.int64)
+        for row in rows:
+            wanted, held = offsets[row + 1] - offsets[row], 0
+            for position in range(degrees[row]):
+                edge, priority = _stored_id(starts[row] + position, gaps), 0.0
+                if wanted < degrees[row] and len(weights):
+                    priority = unit(draw(streams[row], position)) / max(weights[edge], 1e-30)
+                elif wanted < degrees[row]:
+                    prefetch(keys, np.int64(indices[min(edge + _AHEAD, len(indices) - 1)]))
+                    priority = unit(mix(keys[indices[edge]] ^ streams[row]))
+                if held <= wanted or priority < priorities[wanted]:
+                    slot = min(held, wanted)
+                    while slot and priorities[slot - 1] > priority:
+                        priorities[slot], chosen[slot] = priorities[slot - 1], chosen[slot - 1]
+                        slot -= 1
+                    priorities[slot], chosen[slot], held = priority, starts[row] + position, held + 1
+            for slot in range(wanted):
+                out[offsets[row] + slot] = chosen[slot]
+            thresholds[row] = priorities[wanted] if wanted < degrees[row] else np.inf
+
+
+@njit(parallel=True, cache=True)
+def _look_up(indices: np.ndarray, gaps: np.ndarray, edge_ids: np.ndarray, neighbours: np.ndarray) -> None:
+    """A loop of its own, in which many cache misses overlap."""
+    if len(gaps):
+        for edge in prange(len(edge_ids)):
+            edge_ids[edge] = _stored_id(edge_ids[edge], gaps)
     for edge in prange(len(edge_ids)):
         prefetch(indices, edge_ids[min(np.int64(edge) + _AHEAD, len(edge_ids) - 1)])
         neighbours[edge] = indices[edge_ids[edge]]
 
 
 def sample_neighbours(
-    indptr: np.ndarray, indices: np.ndarray, nodes: np.ndarray, keys: np.ndarray, fanout: int, salt: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Up to `fanout` incoming edges of each node (all, if negative): offsets, edge ids and sources."""
-    starts = indptr.take(nodes)
-    degrees = indptr.take(nodes + 1) - starts
-    offsets = np.zeros(len(nodes) + 1, np.int64)
+    stored: Adjacency,
+    nodes: np.ndarray,
+    node_keys: np.ndarray,
+    source_keys: np.ndarray,
+    fanout: int,
+    salt: int,
+    kind: str = "uniform",
+    hidden: np.ndarray = _NONE,
+) -> Drawn:
+    """Up to `fanout` incoming edges of each node (all, if negative), and never a hidden one."""
+    starts, stops = stored.indptr.take(nodes), stored.indptr.take(nodes + 1)
+    gaps = hidden - np.arange(len(hidden))
+    if len(hidden):
+        starts, stops = starts - np.searchsorted(hidden, starts), stops - np.searchsorted(hidden, stops)
+    degrees, offsets = stops - starts, np.zeros(len(nodes) + 1, np.int64)
     np.cumsum(degrees if fanout < 0 else np.minimum(degrees, fanout), out=offsets[1:])
     edge_ids, neighbours = np.empty(offsets[-1], np.int64), np.empty(offsets[-1], np.int32)
-    _fill(indices, starts, degrees, mix(keys ^ salt), offsets, edge_ids, neighbours)
-    return offsets, edge_ids, neighbours
+    by_weight = stored.weights if kind == "weighted" and fanout > 0 else None
+    streams = np.full(len(nodes), salt) if kind == "labor" else mix(node_keys ^ salt)
+    thresholds = np.empty(len(nodes))
+    if by_weight is not None or (kind == "labor" and fanout > 0):
+        weights = np.empty(0, np.float32) if by_weight is None else by_weight
+        _lowest(
+            starts,
+            degrees,
+            streams,
+            offsets,
+            edge_ids,
+            gaps,
+            stored.indices,
+            source_keys,
+            weights,
+            thresholds,
+        )
+    else:
+        _uniform(starts, degrees, streams, offsets, edge_ids)
+    _look_up(stored.indices, gaps, edge_ids, neighbours)
+    if by_weight is not None:
+        # A light edge that was drawn stands for the light ones that were not.
+        by_weight = np.maximum(by_weight.take(edge_ids), np.repeat(1 / thresholds, np.diff(offsets))).astype(
+            np.float32
+        )
+    return Drawn(offsets, edge_ids, neighbours, degrees, by_weight)
 
 
 @njit(cache=True)

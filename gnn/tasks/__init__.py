@@ -1,1 +1,1 @@
-"""What a model predicts: objectives and their metrics."""
+"""What a model predicts: a level (which states are read) and an objective (how they are judged)."""

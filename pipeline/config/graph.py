@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, ValidationInfo, model_validator
 
 from gnn.options import Options
+from gnn.schema import GRAPH, Relation
 
 MAX_PARTITIONS = 4096
 
@@ -90,14 +91,30 @@ class NodeTable(Table):
     type: str = "node"
     id: Column = "id"
     partition: Column | None = None
+    graph: Column | None = None
 
 
-class EdgeTable(Table):
+class GraphTable(Table):
+    """A row for each of many small graphs."""
+
+    id: Column = "id"
+
+
+class Pairs(Table):
+    src: Column = "src"
+    dst: Column = "dst"
+
+
+class PairTable(Pairs):
+    """Pairs to score. Each gets its row, so none may be skipped."""
+
+    bad_rows: Literal["refuse"] = "refuse"
+
+
+class EdgeTable(Pairs):
     relation: str = "edge"
     src_type: str | None = None
     dst_type: str | None = None
-    src: Column = "src"
-    dst: Column = "dst"
     undirected: bool = False
     weight: Column | None = None
     time: Column | None = None
@@ -116,6 +133,7 @@ class EdgeTable(Table):
 class GraphConfig(Options):
     nodes: Annotated[tuple[NodeTable, ...], BeforeValidator(_listed)] = ()
     edges: Annotated[tuple[EdgeTable, ...], BeforeValidator(_listed), Field(min_length=1)]
+    graphs: GraphTable | None = None
     partitions: Annotated[int, Field(ge=1, le=MAX_PARTITIONS)] | None = None
     partitioner: Literal["auto", "kaminpar", "streaming", "hash"] = "auto"
     feature_dtype: Literal["float32", "float16"] = "float32"
@@ -124,13 +142,44 @@ class GraphConfig(Options):
     def _types_fit(self) -> Self:
         types = [table.type for table in self.nodes]
         if len(set(types)) < len(types):
-            raise ValueError("each node table needs a `type` of its own; a glob or folder joins several files")
+            raise ValueError(
+                "each node table needs a `type` of its own; a glob or folder joins several files"
+            )
         if len(types) > 1 and any(None in (table.src_type, table.dst_type) for table in self.edges):
             raise ValueError("with several node types, each edge table needs `src_type` and `dst_type`")
-        relations = [(*self.ends(table), table.relation) for table in self.edges]
+        relations = [self.relation(table) for table in self.edges]
         if len(set(relations)) < len(relations):
-            raise ValueError("each edge table needs a `relation` of its own; a glob or folder joins several files")
+            raise ValueError(
+                "each edge table needs a `relation` of its own; a glob or folder joins several files"
+            )
+        if self.graphs and not self.members:
+            raise ValueError(
+                "graph.graphs needs graph.nodes.graph, the column that says which graph a node is in"
+            )
+        if any(
+            name.startswith("__") for name in (*self.node_types, *(table.relation for table in self.edges))
+        ):
+            raise ValueError("names of types and relations cannot start with two underscores")
+        taken = {self.relation(table) for table in self.edges}
+        if any(relation.src != relation.dst and relation.reversed() in taken for relation in taken):
+            raise ValueError("a relation between two types gets its `_reversed` twin by itself; remove yours")
         return self
+
+    @property
+    def members(self) -> list[NodeTable]:
+        """The node tables that name each node's graph."""
+        return [table for table in self.nodes if table.graph is not None]
+
+    def relation(self, table: EdgeTable) -> Relation:
+        src, dst = self.ends(table)
+        return Relation(src, table.relation, dst)
+
+    @property
+    def tables(self) -> dict[str | Relation, Table]:
+        """Each table, by the type or relation that it describes."""
+        tables: dict[str | Relation, Table] = {table.type: table for table in self.nodes}
+        tables |= {GRAPH: self.graphs} if self.graphs else {}
+        return tables | {self.relation(table): table for table in self.edges}
 
     def ends(self, table: EdgeTable) -> tuple[str, str]:
         """The node types of an edge table's sources and destinations."""
@@ -139,5 +188,7 @@ class GraphConfig(Options):
 
     @property
     def node_types(self) -> list[str]:
-        named = [table.type for table in self.nodes] + [end for table in self.edges for end in self.ends(table)]
+        named = [table.type for table in self.nodes] + [
+            end for table in self.edges for end in self.ends(table)
+        ]
         return sorted(set(named))

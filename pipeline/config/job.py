@@ -3,21 +3,27 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import ByteSize, Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import ByteSize, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from gnn.options import ModelOptions, Options, SamplerOptions, Seed, TrainOptions
-from pipeline.config.graph import Column, EdgeTable, GraphConfig, Location, NodeTable
+from gnn.options import ROUTES, Level, ModelOptions, Options, SamplerOptions, Seed, TrainOptions
+from gnn.schema import GRAPH, Relation
+from pipeline.config.graph import Column, EdgeTable, GraphConfig, Location, PairTable
+from pipeline.config.rules import conflicts
 from pipeline.errors import suggest
 
 Fractions = tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat]
+MAX_TOP_K = 1000
 
 
 class TaskConfig(Options):
-    level: Literal["node", "edge", "link"] = "node"
+    level: Level = "node"
     label: Column | None = None
-    objective: Literal["binary", "multiclass"] | None = None
+    objective: Literal["binary", "multiclass", "multilabel", "regression"] | None = None
     split: Fractions | Column = (0.8, 0.1, 0.1)
     split_seed: Seed = 0
+    folds: Annotated[int, Field(ge=3, le=100)] | None = None
+    class_weights: Literal["balanced"] | dict[str | int | bool, PositiveFloat] | None = None
+    transform: Literal["auto", "log", "none"] = "auto"
     type: str | None = None
     relation: str | None = None
 
@@ -27,6 +33,15 @@ class TaskConfig(Options):
             raise ValueError("split's fractions (train, val, test) must add up to 1, with train above 0")
         if self.level != "link" and self.label is None:
             raise ValueError(f"a task at {self.level} level needs `label`, the column to predict")
+        if self.level == "link" and (
+            self.label is not None or self.objective or self.class_weights or self.folds
+        ):
+            raise ValueError(
+                "a link task predicts whether an edge exists, and takes no label, objective, class_weights or folds. "
+                "For a label on each edge, use level: edge"
+            )
+        if self.class_weights and self.objective == "regression":
+            raise ValueError("regression has no classes, so it takes no class_weights")
         return self
 
     @property
@@ -37,6 +52,8 @@ class TaskConfig(Options):
 class PredictConfig(Options):
     output: str = "predictions"
     embeddings: bool = False
+    pairs: PairTable | None = None
+    top_k: Annotated[int, Field(ge=1, le=MAX_TOP_K)] | None = None
 
 
 class ClusterConfig(Options):
@@ -52,6 +69,7 @@ class TrackingConfig(Options):
 class Config(Options):
     name: Annotated[str, Field(pattern=r"^\w[\w. -]*$", max_length=200, coerce_numbers_to_str=True)]
     workdir: Annotated[Location, Field(validate_default=True)] = "work"
+    code: Annotated[Location, Field(validate_default=True)] = "."
     graph: GraphConfig
     task: TaskConfig
     model: ModelOptions = ModelOptions()
@@ -63,35 +81,63 @@ class Config(Options):
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
-        if "://" in self.workdir:
-            raise ValueError("workdir must be a folder on a file system, not a URL")
-        fanouts = self.sampler.fanouts
-        if fanouts is not None and self.model.kind != "mlp" and len(fanouts) != self.model.layers:
-            raise ValueError(
-                f"sampler.fanouts has {len(fanouts)} entries and model.layers is {self.model.layers}: "
-                "give one fanout a hop"
-            )
-        answers = [column for column in (self.task.label, self.task.split_column) if column is not None]
-        for feature in self.target.features:
-            if any(feature.name.casefold() == str(column).casefold() for column in answers):
-                raise ValueError(f"{feature.name!r} is the task's label or split, so it cannot be a feature too")
+        if (problem := next(conflicts(self), None)) is not None:
+            raise ValueError(problem)
         return self
-
-    @property
-    def target(self) -> NodeTable | EdgeTable:
-        """The table whose rows the task is about."""
-        by_node = self.task.level == "node"
-        key, wanted = ("task.type", self.task.type) if by_node else ("task.relation", self.task.relation)
-        tables: dict[str, NodeTable | EdgeTable]
-        tables = {t.type: t for t in self.graph.nodes} if by_node else {t.relation: t for t in self.graph.edges}
-        if not tables:
-            raise ValueError("a node task needs graph.nodes, the table with the labels")
-        if wanted is None and len(tables) == 1:
-            return next(iter(tables.values()))
-        if wanted not in tables:
-            raise ValueError(f"{key} must name the table with the labels. {suggest(wanted or '', tables)}")
-        return tables[wanted]
 
     @property
     def root(self) -> Path:
         return Path(self.workdir)
+
+    @property
+    def target(self) -> str | Relation:
+        """The node type or relation whose rows the task is about."""
+        task, choices = self.task, list(self.graph.tables)
+        owners: list[tuple[str, str | Relation]]
+        if task.level == "graph":
+            if GRAPH not in choices:
+                raise ValueError(
+                    "a graph task needs graph.graphs, the table with the labels, and graph.nodes.graph"
+                )
+            return GRAPH
+        if task.level == "node":
+            key, wanted, owners = (
+                "task.type",
+                task.type,
+                [(name, name) for name in choices if isinstance(name, str) and name != GRAPH],
+            )
+            if not owners:
+                raise ValueError("a node task needs graph.nodes, the table with the labels")
+        else:
+            key, wanted, owners = (
+                "task.relation",
+                task.relation,
+                [(edges.name, edges) for edges in choices if isinstance(edges, Relation)],
+            )
+        found = [owner for name, owner in owners if wanted in (None, name)]
+        if len(found) != 1:
+            raise ValueError(
+                f"{key} must name the one table that the task is about. {suggest(wanted or '', dict(owners))}"
+            )
+        return found[0]
+
+    def has_own_values(self, table: EdgeTable) -> bool:
+        """Whether its rows differ by more than a weight, and so are all kept."""
+        answers = self.task.label is not None or self.task.split_column is not None
+        return (
+            bool(table.features)
+            or table.time is not None
+            or (answers and self.graph.relation(table) == self.target)
+        )
+
+    @property
+    def model_options(self) -> ModelOptions:
+        """With graphnet's routes settled: a master node only where batches hold whole graphs anyway."""
+        if self.model.kind != "graphnet" or self.model.routes is not None:
+            return self.model
+        routes = tuple(route for route in ROUTES if self.has_whole_graphs or "master" not in route)
+        return self.model.model_copy(update={"routes": routes})
+
+    @property
+    def has_whole_graphs(self) -> bool:
+        return bool(self.graph.members) or self.sampler.kind == "full"

@@ -35,7 +35,10 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
     if isinstance(source, Mapping):
         from pipeline.tables.frames import save_frames
 
-        save_frames(values.get("graph"), base / Path(values.get("workdir", "work")).expanduser() / "inputs")
+        for section in ("graph", "predict"):
+            save_frames(
+                values.get(section), base / Path(values.get("workdir", "work")).expanduser() / "inputs"
+            )
     try:
         return Config.model_validate(values, context={"base": base})
     except ValidationError as error:
@@ -62,13 +65,15 @@ def _parse(text: bytes | str, origin: str) -> Any:
 def _override(values: Any, override: str) -> None:
     name, equals, text = override.partition("=")
     if not equals or not name:
-        raise UserError(f"{override!r} is not an override. Write it as section.key=value, such as train.lr=0.01.")
+        raise UserError(
+            f"{override!r} is not an override. Write it as section.key=value, such as train.lr=0.01."
+        )
     *parents, last = name.split(".")
     for part in parents:
         values, key = _entry(values, part, name)
         if isinstance(values, dict) and values.get(key) is None:
             values[key] = {}
-        elif isinstance(values[key], str) and key in ("nodes", "edges"):
+        elif isinstance(values[key], str) and key in ("nodes", "edges", "graphs", "pairs"):
             values[key] = {"path": values[key]}
         values = values[key]
     values, key = _entry(values, last, name)
@@ -99,7 +104,9 @@ def _explain(error: ValidationError) -> list[str]:
     keys = list(_keys(Config))
     lines: dict[str, str] = {}
     # A misspelt key also causes "missing" errors, which would only distract from it.
-    problems = [problem for problem in error.errors() if problem["type"] == "extra_forbidden"] or error.errors()
+    problems = [
+        problem for problem in error.errors() if problem["type"] == "extra_forbidden"
+    ] or error.errors()
     for problem in problems:
         path = tuple(part for part in problem["loc"] if isinstance(part, str))
         if problem["type"] == "extra_forbidden":

@@ -2,22 +2,42 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from gnn.hashing import mix, salt, unit
+from gnn.hashing import draw, mix, salt, unit
 from pipeline.config.job import TaskConfig
 
 NONE, TRAIN, VAL, TEST = -1, 0, 1, 2
 _PURPOSE = 0x5B117
 
 
-def assign_splits(table: pa.Table, keys: np.ndarray, task: TaskConfig) -> np.ndarray:
-    """From the split column, or else from (seed, key) alone: no other row can move this one.
+def pair_keys(src: np.ndarray, dst: np.ndarray, within_type: bool) -> np.ndarray:
+    """One key for every copy of a pair of nodes, in either direction, from the nodes' keys."""
+    if within_type:
+        src, dst = np.minimum(src, dst), np.maximum(src, dst)
+    return mix(draw(src, 0) ^ dst)
 
-    A row whose label is missing is in no split.
+
+def has_label(labels: pa.ChunkedArray) -> np.ndarray:
+    if pa.types.is_floating(labels.type):
+        return np.asarray(pc.is_finite(labels).fill_null(False))
+    if pa.types.is_fixed_size_list(labels.type):
+        return np.asarray(pc.is_finite(pc.list_element(labels, 0)).fill_null(False))
+    return np.asarray(labels.is_valid())
+
+
+def assign_splits(table: pa.Table, keys: np.ndarray, task: TaskConfig, fold: int | None = None) -> np.ndarray:
+    """From the split column, or else from (seed, key) alone, so that no other row can move this one.
+
+    With `fold`, that one of `task.folds` is the test set and the next is for validation. A row
+    whose label is missing is in no split.
     """
-    if isinstance(task.split, tuple):
-        place = unit(mix(keys ^ salt(task.split_seed, _PURPOSE)))
+    place = unit(mix(keys ^ salt(task.split_seed, _PURPOSE)))
+    if fold is not None and task.folds:
+        turn = ((place * task.folds).astype(np.int64) - fold) % task.folds
+        splits = np.select([turn == 0, turn == 1], [TEST, VAL], TRAIN).astype(np.int8)
+    elif isinstance(task.split, tuple):
         splits = np.searchsorted(np.cumsum(task.split[:2]), place, side="right").astype(np.int8)
     else:
         splits = table["split"].fill_null(NONE).to_numpy()
-    return np.where(table["label"].is_valid(), splits, NONE) if "label" in table.column_names else splits
+    return np.where(has_label(table["label"]), splits, NONE) if "label" in table.column_names else splits

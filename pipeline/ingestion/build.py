@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gnn.schema import Relation
 from pipeline.errors import UserError
 from pipeline.ingestion.edges import merge_runs, spill_edges
 from pipeline.ingestion.nodes import NodeSet
@@ -16,12 +15,13 @@ from pipeline.ingestion.scan import Chunk, Scan, scan_edges, scan_nodes
 from pipeline.store.arrays import map_array
 from pipeline.store.shards import Shards, read_table, write_table
 from pipeline.store.sorting import Run
+from pipeline.tables.blocks import Cutting
 from pipeline.tables.columnar import matrix_rows, open_matrix
 from pipeline.tables.fields import Field, empty_table, settle_fields
 from pipeline.tables.files import File, without_secrets
 from pipeline.tables.piece import Piece
 from pipeline.tables.reader import open_pieces
-from pipeline.tables.values import TEXT
+from pipeline.tables.values import TEXT, is_list
 from pipeline.workers import Workers
 
 _INFLATION = 3  # roughly how much larger than its file a table is in memory
@@ -30,7 +30,9 @@ _INFLATION = 3  # roughly how much larger than its file a table is in memory
 def _open(source: Source, workers: Workers, scratch: Path) -> tuple[list[Piece], list[Field]]:
     size = workers.share_of(_INFLATION * sum(file.size for file in source.files))
     wanted = [field.column for field in source.fields]
-    by_file = workers.map("Opening files", open_pieces, source.files, source.table, wanted, size, scratch)
+    by_file = workers.map(
+        "Opening files", open_pieces, source.files, source.table, wanted, Cutting(size, scratch)
+    )
     pieces = [piece for group in by_file for piece in group]
     return pieces, settle_fields(source.fields, pieces)
 
@@ -55,7 +57,11 @@ def _attach_matrices(shard: tuple[int, Path], matrices: dict[str, File]) -> None
 
 def _read_nodes(source: Source, pieces: list[Piece], scan: Scan, nodes: NodeSet, workers: Workers) -> int:
     """Returns how many rows were set aside."""
-    chunks = [chunk for group in workers.map("Reading nodes", scan_nodes, enumerate(pieces), scan) for chunk in group]
+    chunks = [
+        chunk
+        for group in workers.map("Reading nodes", scan_nodes, enumerate(pieces), scan)
+        for chunk in group
+    ]
     for chunk in chunks:
         nodes.add_listed(chunk)
     set_aside = sum(chunk.set_aside for chunk in chunks)
@@ -83,7 +89,13 @@ def _read_edges(pieces: list[Piece], scan: Scan, nodes: dict[str, NodeSet], work
 
 
 def _sort_chunks(
-    job: tuple[int, list[Chunk]], scan: Scan, ends: Sequence[str], mirror: bool, repeats: str, ranks: dict[str, np.ndarray], listed: dict[str, int]
+    job: tuple[int, list[Chunk]],
+    scan: Scan,
+    ends: Sequence[str],
+    mirror: bool,
+    repeats: str,
+    ranks: dict[str, np.ndarray],
+    listed: dict[str, int],
 ) -> tuple[Run, list[int]]:
     """One run, and how many endpoints in each column the node table lacks."""
     number, chunks = job
@@ -121,14 +133,21 @@ def _grouped(chunks: list[Chunk], workers: Workers) -> list[list[Chunk]]:
     return groups
 
 
-def _refuse_wrong_column(source: EdgeSource, unlisted: dict[str, int], rows: int, has_table: set[str]) -> None:
+def _refuse_wrong_column(
+    source: EdgeSource, unlisted: dict[str, int], rows: int, has_table: set[str]
+) -> None:
+    columns = {field.name: field.column for field in source.fields}
     for end, count in unlisted.items():
         if source.id_types[end] in has_table and count > rows / 2:
             raise UserError(
                 f"In {without_secrets(source.table.path)}, {count:,} of {rows:,} values of column "
-                f"{getattr(source.table, end)!r} are not ids in the node table. Check that `{end}` and the node "
-                "table's `id` name the right columns."
+                f"{columns[end]!r} are not ids in the node table. Check that the config "
+                "names the right columns."
             )
+
+
+def _item_type(given: pa.DataType | None) -> str | None:
+    return None if given is None else str(given.value_type if is_list(given) else given)
 
 
 def build_ingest(plan: Plan, workers: Workers, folder: Path) -> dict[str, Any]:
@@ -156,7 +175,10 @@ def build_ingest(plan: Plan, workers: Workers, folder: Path) -> dict[str, Any]:
         _read_nodes(source, pieces[number], scans[number], nodes[source.id_types["id"]], workers)
         for number, source in enumerate(plan.nodes)
     ]
-    chunks = [_read_edges(group, scan, nodes, workers) for group, scan in zip(pieces[tables:], scans[tables:], strict=True)]
+    chunks = [
+        _read_edges(group, scan, nodes, workers)
+        for group, scan in zip(pieces[tables:], scans[tables:], strict=True)
+    ]
     set_aside += [sum(chunk.set_aside for chunk in group) for group in chunks]
     ranks, node_facts = {}, {}
     for name, node_set in nodes.items():
@@ -168,19 +190,27 @@ def build_ingest(plan: Plan, workers: Workers, folder: Path) -> dict[str, Any]:
     relations: list[dict[str, Any]] = []
     for source, scan, group in zip(plan.edges, scans[tables:], chunks, strict=True):
         forward, rows = source.relation, sum(chunk.rows for chunk in group)
-        mirror = source.table.undirected and forward.src == forward.dst
+        mirror = source.undirected and forward.src == forward.dst
         directions = {forward: ("src", "dst")}
         if forward.src != forward.dst:  # or else the sources' type would hear nothing
-            directions[Relation(forward.dst, f"{forward.name}_reversed", forward.src)] = ("dst", "src")
+            directions[forward.reversed()] = ("dst", "src")
         for relation, ends in directions.items():
             jobs = enumerate(_grouped(group, workers))
             arguments = scan, ends, mirror, source.repeats, ranks, listed_counts
             runs, unlisted = zip(*workers.map("Sorting edges", _sort_chunks, jobs, *arguments), strict=True)
-            _refuse_wrong_column(source, dict(zip(ends, np.sum(unlisted, axis=0).tolist(), strict=True)), rows, has_table)
+            _refuse_wrong_column(
+                source, dict(zip(ends, np.sum(unlisted, axis=0).tolist(), strict=True)), rows, has_table
+            )
             if relation == list(directions)[-1]:
                 for chunk in group:
                     chunk.path.unlink()
-            csc = merge_runs(runs, len(ranks[relation.dst]), source.repeats, folder / "edges" / str(len(relations)), workers)
+            csc = merge_runs(
+                runs,
+                len(ranks[relation.dst]),
+                source.repeats,
+                folder / "edges" / str(len(relations)),
+                workers,
+            )
             relations.append(
                 {
                     "relation": relation,
@@ -194,9 +224,11 @@ def build_ingest(plan: Plan, workers: Workers, folder: Path) -> dict[str, Any]:
             )
     label = next((field for settled in fields for field in settled if field.name == "label"), None)
     return {
-        "nodes": [{"type": name, "whole_floats": whole_floats[name], **facts} for name, facts in node_facts.items()],
+        "nodes": [
+            {"type": name, "whole_floats": whole_floats[name], **facts} for name, facts in node_facts.items()
+        ],
         "relations": relations,
-        "label_type": str(label.given_type) if label and label.given_type else None,
+        "label_type": _item_type(label.given_type) if label else None,
         "inputs": [str(file) for source in sources for file in source.files],
         "set_aside": sum(set_aside),
         "added_nodes": sum(node_facts[name]["count"] - listed_counts[name] for name in has_table),

@@ -12,8 +12,12 @@ from pipeline.store.shards import Shards, shard_path, write_table
 from pipeline.store.sorting import KEY, KeyRange, Run, collect, even_ranges, keys_of, sort_rows, spill
 from pipeline.workers import Workers
 
+ANSWER_BITS = 16  # the low bits of a digest, which stand for the label and split
 
-def spill_edges(path: Path, src: np.ndarray, dst: np.ndarray, values: pa.Table | None, mirror: bool, repeats: str) -> Run:
+
+def spill_edges(
+    path: Path, src: np.ndarray, dst: np.ndarray, values: pa.Table | None, mirror: bool, repeats: str
+) -> Run:
     """One sorted run. With `mirror`, every edge but a self-loop is added the other way round too."""
     back = np.flatnonzero(src != dst) if mirror else np.empty(0, np.int64)
     # Two int32 halves side by side are the key dst · 2^32 + src, with no pass spent on arithmetic.
@@ -53,11 +57,11 @@ def _settle_repeats(table: pa.Table, repeats: str) -> pa.Table:
     first = _firsts(keys[order])
     tied = np.flatnonzero(~(first & np.append(first[1:], True)[: len(first)]))
     rows = order[tied]
-    order[tied] = rows[np.lexsort((mirrored[rows], digests[rows], keys[rows]))]
+    order[tied] = rows[np.lexsort((digests[rows], mirrored[rows], digests[rows] >> ANSWER_BITS, keys[rows]))]
     keys, digests, mirrored = keys[order], digests[order], mirrored[order]
     if repeats == "keep":
         # A row that the table lists in both directions needs no mirror image of the other one.
-        group = np.cumsum(_firsts(keys, digests)) - 1
+        group = np.cumsum(_firsts(keys, digests >> ANSWER_BITS)) - 1
         starts = np.flatnonzero(_firsts(group))
         given = np.bincount(group[~mirrored], minlength=len(starts))
         needed = ~mirrored | (np.arange(len(keys)) - starts[group] >= 2 * given[group])
@@ -70,7 +74,9 @@ def _settle_repeats(table: pa.Table, repeats: str) -> pa.Table:
     return pa.table({KEY: keys[starts], "weight": merged})
 
 
-def _merge(job: tuple[int, KeyRange], runs: Sequence[Run], repeats: str, folder: Path) -> tuple[int, np.ndarray]:
+def _merge(
+    job: tuple[int, KeyRange], runs: Sequence[Run], repeats: str, folder: Path
+) -> tuple[int, np.ndarray]:
     """Writes one shard. Returns its first destination, and the edge counts from that one on."""
     number, key_range = job
     table = _settle_repeats(collect(runs, key_range), repeats)

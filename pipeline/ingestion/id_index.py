@@ -31,7 +31,9 @@ def _probe(slots: np.ndarray, word: int, check: int) -> int:
 
 
 @njit(nogil=True, cache=True)
-def _look_up(slots: np.ndarray, words: np.ndarray, checks: np.ndarray, size: int, add: bool, codes: np.ndarray) -> int:
+def _look_up(
+    slots: np.ndarray, words: np.ndarray, checks: np.ndarray, size: int, add: bool, codes: np.ndarray
+) -> int:
     for row in range(len(words)):
         prefetch(slots, 2 * _home(slots, words[min(row + _AHEAD, len(words) - 1)]))
         slot = _probe(slots, words[row], checks[row])

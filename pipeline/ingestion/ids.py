@@ -45,12 +45,18 @@ def _integer(data: np.ndarray, start: int, stop: int, whole_floats: bool) -> tup
             return 0, TEXT
         value = value * ten + digit
     if negative:
-        return (np.int64(~value + np.uint64(1)), NEGATIVE) if value <= np.uint64(1) << np.uint64(63) else (0, TEXT)
+        return (
+            (np.int64(~value + np.uint64(1)), NEGATIVE)
+            if value <= np.uint64(1) << np.uint64(63)
+            else (0, TEXT)
+        )
     return np.int64(value), POSITIVE
 
 
 @njit(nogil=True, cache=True)
-def _fingerprint(offsets: np.ndarray, data: np.ndarray, whole_floats: bool, words: np.ndarray, checks: np.ndarray) -> None:
+def _fingerprint(
+    offsets: np.ndarray, data: np.ndarray, whole_floats: bool, words: np.ndarray, checks: np.ndarray
+) -> None:
     for row in range(len(words)):
         start, stop = offsets[row], offsets[row + 1]
         word, check = _integer(data, start, stop, whole_floats)
@@ -74,5 +80,7 @@ def fingerprints(ids: pa.Array, whole_floats: bool = False) -> Fingerprints:
     if len(ids):
         _, offsets, data = ids.buffers()
         offsets = np.frombuffer(memoryview(offsets).toreadonly(), np.int64, len(ids) + 1, 8 * ids.offset)
-        _fingerprint(offsets, np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8), whole_floats, *out)
+        _fingerprint(
+            offsets, np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8), whole_floats, *out
+        )
     return out

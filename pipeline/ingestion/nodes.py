@@ -34,7 +34,9 @@ class NodeSet:
         if len(fresh) < chunk.rows:
             row = np.setdiff1d(np.arange(chunk.rows), fresh)[0]
             repeated = read_table(chunk.path)["id"][row].as_py()
-            raise UserError(f"{chunk.file} repeats the node id {repeated!r}. Each node needs exactly one row.")
+            raise UserError(
+                f"{chunk.file} repeats the node id {repeated!r}. Each node needs exactly one row."
+            )
         chunk.path.rename(self._next_shard(chunk.rows))
         self.listed = self.index.size
 
@@ -62,7 +64,12 @@ class NodeSet:
         ranks[order] = np.arange(len(keys), dtype=np.int32)
         save_array(self.folder / "keys.npy", keys[order])
         save_array(self.folder / "ranks.npy", ranks)
-        return ranks, {"count": len(keys), "listed": self.listed, "id_type": str(id_type), "shards": self.counts}
+        return ranks, {
+            "count": len(keys),
+            "listed": self.listed,
+            "id_type": str(id_type),
+            "shards": self.counts,
+        }
 
 
 def _id_type(prints: Fingerprints, given: pa.DataType | None) -> pa.DataType:

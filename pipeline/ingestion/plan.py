@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-from gnn.schema import Relation
-from pipeline.config.graph import EdgeTable, NodeTable, Table
+from gnn.schema import GRAPH, Relation, membership
+from pipeline.config.graph import Column, EdgeTable, GraphTable, NodeTable, Table
 from pipeline.config.job import Config
-from pipeline.errors import UserError
 from pipeline.tables.fields import Field
 from pipeline.tables.files import File, find_files
 
 FEATURE = "feature:"  # the prefix of a feature's column, which keeps users' names apart from ours
+Kinds = dict[str | Relation, dict[str, str]]
 
 
 @dataclass(frozen=True)
@@ -33,22 +33,12 @@ class Source:
 
 @dataclass(frozen=True)
 class EdgeSource(Source):
-    table: EdgeTable
+    relation: Relation
+    undirected: bool
+    repeats: str
 
-    @property
-    def relation(self) -> Relation:
-        return Relation(self.id_types["src"], self.table.relation, self.id_types["dst"])
-
-    @property
-    def repeats(self) -> str:
-        """Edges with their own label, time or features are all kept."""
-        has_own_values = any(field.name not in ("src", "dst", "weight") for field in self.fields)
-        if has_own_values and self.table.repeats not in (None, "keep"):
-            raise UserError(
-                f"Edges of {self.table.path} have their own label, time or features, so they cannot be merged. "
-                "Remove `repeats`."
-            )
-        return self.table.repeats or ("keep" if has_own_values else "max")
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"repeats": self.repeats}
 
 
 @dataclass(frozen=True)
@@ -58,36 +48,64 @@ class Plan:
     edges: list[EdgeSource]
 
 
-def _other_fields(config: Config, table: NodeTable | EdgeTable, labelled: bool) -> list[Field]:
+def _fields(config: Config, owner: str | Relation, table: Table, kinds: Kinds | None) -> list[Field]:
+    """The features, and for training the label and split."""
+    known, task = (kinds or {}).get(owner, {}), config.task
     fields = [
-        Field(FEATURE + feature.name, feature.column, feature.kind, feature.format)
+        Field(
+            FEATURE + feature.name,
+            feature.column,
+            known.get(feature.name.casefold(), feature.kind),
+            feature.format,
+        )
         for feature in table.features
         if feature.column is not None
     ]
-    if labelled and table is config.target:
-        task = config.task
+    if kinds is None and owner == config.target:
         if task.label is not None:
-            fields.append(Field("label", task.label, "category"))
+            fields.append(Field("label", task.label, "label", task.objective))
         if task.split_column is not None:
             fields.append(Field("split", task.split_column, "split"))
     return fields
 
 
-def make_plan(config: Config, labelled: bool = True) -> Plan:
-    """Without `labelled`, the task's label and split columns are left unread."""
-    nodes, edges = [], []
-    for table in config.graph.nodes:
-        fields = [Field("id", table.id, "id"), *_other_fields(config, table, labelled)]
-        if table.partition is not None:
-            fields.append(Field("partition", table.partition, "category"))
-        matrices = {FEATURE + feature.name: find_files(feature.matrix)[0] for feature in table.features if feature.matrix}
-        nodes.append(Source(table, find_files(table.path), fields, {"id": table.type}, matrices))
-    for rows in config.graph.edges:
-        fields = [Field("src", rows.src, "id"), Field("dst", rows.dst, "id"), *_other_fields(config, rows, labelled)]
-        if rows.weight is not None:
-            fields.append(Field("weight", rows.weight, "weight"))
-        if rows.time is not None:
-            fields.append(Field("time", rows.time, "time", rows.time_format))
-        ends = dict(zip(("src", "dst"), config.graph.ends(rows), strict=True))
-        edges.append(EdgeSource(rows, find_files(rows.path), fields, ends, {}))
-    return Plan(config.graph.node_types, nodes, edges)
+def _node_source(config: Config, name: str, table: NodeTable | GraphTable, kinds: Kinds | None) -> Source:
+    fields = [Field("id", table.id, "id"), *_fields(config, name, table, kinds)]
+    if isinstance(table, NodeTable) and table.partition is not None:
+        fields.append(Field("partition", table.partition, "category"))
+    matrices = {
+        FEATURE + feature.name: find_files(feature.matrix)[0] for feature in table.features if feature.matrix
+    }
+    return Source(table, find_files(table.path), fields, {"id": name}, matrices)
+
+
+def pair_fields(src: Column, dst: Column) -> list[Field]:
+    return [Field("src", src, "id"), Field("dst", dst, "id")]
+
+
+def _edge_source(config: Config, table: EdgeTable, kinds: Kinds | None) -> EdgeSource:
+    relation = config.graph.relation(table)
+    fields = [*pair_fields(table.src, table.dst), *_fields(config, relation, table, kinds)]
+    if table.weight is not None:
+        fields.append(Field("weight", table.weight, "weight"))
+    if table.time is not None:
+        fields.append(Field("time", table.time, "time", table.time_format))
+    repeats = table.repeats or ("keep" if config.has_own_values(table) else "max")
+    ends = {"src": relation.src, "dst": relation.dst}
+    return EdgeSource(table, find_files(table.path), fields, ends, {}, relation, table.undirected, repeats)
+
+
+def make_plan(config: Config, kinds: Kinds | None = None) -> Plan:
+    """For scoring, `kinds` says how the model read each feature, and labels and splits are left unread."""
+    graph = config.graph
+    nodes = [_node_source(config, table.type, table, kinds) for table in graph.nodes]
+    if graph.graphs:
+        nodes.append(_node_source(config, GRAPH, graph.graphs, kinds))
+    edges = [_edge_source(config, table, kinds) for table in graph.edges]
+    for table in graph.members:
+        assert table.graph is not None
+        fields, ends = pair_fields(table.id, table.graph), {"src": table.type, "dst": GRAPH}
+        edges.append(
+            EdgeSource(table, find_files(table.path), fields, ends, {}, membership(table.type), False, "max")
+        )
+    return Plan(graph.node_types + [GRAPH] * bool(graph.members), nodes, edges)

@@ -48,9 +48,15 @@ def _from_column(graph: Ingested, types: list[str], wanted: int | None) -> tuple
     shards = [(name, start, path) for name in types for start, path in graph.rows(name)]
     values: set[str] = set()
     for *_, path in shards:
-        values.update(pc.unique(read_table(path)["partition"]).drop_null().to_pylist() if "partition" in read_table(path).column_names else ())
+        values.update(
+            pc.unique(read_table(path)["partition"]).drop_null().to_pylist()
+            if "partition" in read_table(path).column_names
+            else ()
+        )
         if len(values) > MAX_PARTITIONS:
-            raise UserError(f"The `partition` column has more than {MAX_PARTITIONS} values, which is the limit.")
+            raise UserError(
+                f"The `partition` column has more than {MAX_PARTITIONS} values, which is the limit."
+            )
     if not values or wanted not in (None, len(values)):
         raise UserError(f"The `partition` column has {len(values)} values, and graph.partitions is {wanted}.")
     names = pa.array(sorted(values, key=lambda value: (len(value), value)), pa.large_string())
@@ -64,7 +70,9 @@ def _from_column(graph: Ingested, types: list[str], wanted: int | None) -> tuple
     return len(names), part
 
 
-def assign(graph: Ingested, config: GraphConfig, training: np.ndarray, workers: Workers, scratch: Path) -> Assignment:
+def assign(
+    graph: Ingested, config: GraphConfig, training: np.ndarray, workers: Workers, scratch: Path
+) -> Assignment:
     """`training` flags the training nodes, which are spread evenly, as are the edges."""
     nodes, edges = graph.num_nodes, sum(facts["count"] for facts in graph.relations.values())
     parts, method, part = config.partitions or default_partitions(edges), str(config.partitioner), None
@@ -91,7 +99,9 @@ def assign(graph: Ingested, config: GraphConfig, training: np.ndarray, workers: 
         community = find_communities(whole, loads[1], cap, rounds=10 if method == "streaming" else 4)
     if part is None:
         if method == "kaminpar":
-            part = multilevel.partition_in_memory(whole.blocks(), loads[1], None, parts, workers.cores, scratch)
+            part = multilevel.partition_in_memory(
+                whole.blocks(), loads[1], None, parts, workers.cores, scratch
+            )
         else:
             part = partition_coarsened(whole, community, loads[1], parts, workers, scratch)
         balancer = Balancer(whole, part, parts, loads)

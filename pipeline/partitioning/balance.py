@@ -12,10 +12,17 @@ _GROUP = 1024
 
 @njit(parallel=True, cache=True)
 def _appraise(
-    start: int, offsets: np.ndarray, sources: np.ndarray, part: np.ndarray, closed: np.ndarray, targets: np.ndarray, gains: np.ndarray
+    start: int,
+    offsets: np.ndarray,
+    sources: np.ndarray,
+    part: np.ndarray,
+    closed: np.ndarray,
+    fallback: int,
+    targets: np.ndarray,
+    gains: np.ndarray,
 ) -> None:
     """For each node, the best other partition that isn't closed, and how many cut edges a move there saves."""
-    rows, fallback = len(offsets) - 1, np.argmin(closed)
+    rows = len(offsets) - 1
     for group in prange((rows + _GROUP - 1) // _GROUP):
         votes, used = np.zeros(len(closed), np.int64), np.empty(len(closed) + 1, np.int16)
         for row in range(group * _GROUP, min(group * _GROUP + _GROUP, rows)):
@@ -37,7 +44,13 @@ def _appraise(
 
 @njit(cache=True)
 def _move(
-    nodes: np.ndarray, targets: np.ndarray, part: np.ndarray, loads: np.ndarray, totals: np.ndarray, caps: np.ndarray, relieve: int
+    nodes: np.ndarray,
+    targets: np.ndarray,
+    part: np.ndarray,
+    loads: np.ndarray,
+    totals: np.ndarray,
+    caps: np.ndarray,
+    relieve: int,
 ) -> int:
     """Move the nodes in turn, where there is room. Returns how many moved.
 
@@ -72,9 +85,11 @@ class Balancer:
         self.totals = np.array([np.bincount(part, load, parts) for load in loads]).astype(np.int64)
         self.caps = np.ceil(TOLERANCE * self.totals.mean(axis=1)).astype(np.int64)
 
-    def _options(self, start: int, offsets: np.ndarray, sources: np.ndarray, closed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _options(
+        self, start: int, offsets: np.ndarray, sources: np.ndarray, closed: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         targets, gains = np.empty(len(offsets) - 1, np.int16), np.empty(len(offsets) - 1, np.int32)
-        _appraise(start, offsets, sources, self.part, closed, targets, gains)
+        _appraise(start, offsets, sources, self.part, closed, int(closed.argmin()), targets, gains)
         return targets, gains
 
     def even_out(self) -> None:
@@ -94,8 +109,12 @@ class Balancer:
             moved = 0
             for start, offsets, sources in self.graph.blocks():
                 for first in range(0, len(offsets) - 1, step):
-                    targets, gains = self._options(start + first, offsets[first : first + step + 1], sources, nowhere)
+                    targets, gains = self._options(
+                        start + first, offsets[first : first + step + 1], sources, nowhere
+                    )
                     rows = np.flatnonzero(gains > 0)
-                    moved += _move(start + first + rows, targets[rows], self.part, self.loads, self.totals, self.caps, -1)
+                    moved += _move(
+                        start + first + rows, targets[rows], self.part, self.loads, self.totals, self.caps, -1
+                    )
             if moved <= len(self.part) // 1000:
                 break

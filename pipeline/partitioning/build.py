@@ -55,7 +55,9 @@ def build_store(graph: Ingested, config: Config, workers: Workers, folder: Path)
     for relation, facts in graph.relations.items():
         shards = move_edges(graph, relation, positions, workers, folder)
         write_degrees(graph, relation, positions, folder / graph.place(relation))
-        relations.append(facts | {"shards": shards, "weighted": "weight" in graph.rows(relation).schema.names})
+        relations.append(
+            facts | {"shards": shards, "weighted": "weight" in graph.rows(relation).schema.names}
+        )
     if graph.artifact.facts["set_aside"]:
         shutil.copytree(graph.artifact.path / "set_aside", folder / "set_aside")
     sizes = measure_partitions(graph, bounds, folder) | {"training_nodes": training_counts}

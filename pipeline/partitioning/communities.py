@@ -16,11 +16,23 @@ _SETTLED = 0.02
 
 @njit(parallel=True, cache=True)
 def _vote(
-    start: int, offsets: np.ndarray, sources: np.ndarray, labels: np.ndarray, loads: np.ndarray, totals: np.ndarray, cap: int, salt: int, wishes: np.ndarray
+    start: int,
+    offsets: np.ndarray,
+    sources: np.ndarray,
+    labels: np.ndarray,
+    loads: np.ndarray,
+    totals: np.ndarray,
+    cap: int,
+    salt: int,
+    wishes: np.ndarray,
 ) -> None:
     """Each node's wish: the label with room for it that most of its neighbours have."""
     for group in prange((len(wishes) + _GROUP - 1) // _GROUP):
-        seen, votes, used = np.empty(_SLOTS, np.int32), np.zeros(_SLOTS, np.int32), np.empty(_VOTERS, np.int32)
+        seen, votes, used = (
+            np.empty(_SLOTS, np.int32),
+            np.zeros(_SLOTS, np.int32),
+            np.empty(_VOTERS, np.int32),
+        )
         for row in range(group * _GROUP, min(group * _GROUP + _GROUP, len(wishes))):
             node, distinct = start + row, 0
             for edge in range(offsets[row], min(offsets[row + 1], offsets[row] + _VOTERS)):
@@ -36,14 +48,18 @@ def _vote(
             for slot in used[:distinct]:
                 # All nodes break ties alike, so that neighbours agree sooner.
                 score = (np.int64(votes[slot]) << 32) | (mix(seen[slot] ^ salt) & 0xFFFFFFFF)
-                if score > best_score and (seen[slot] == labels[node] or totals[seen[slot]] + loads[node] <= cap):
+                if score > best_score and (
+                    seen[slot] == labels[node] or totals[seen[slot]] + loads[node] <= cap
+                ):
                     best, best_score = seen[slot], score
                 votes[slot] = 0
             wishes[row] = best
 
 
 @njit(cache=True)
-def _grant(start: int, wishes: np.ndarray, labels: np.ndarray, loads: np.ndarray, totals: np.ndarray, cap: int) -> int:
+def _grant(
+    start: int, wishes: np.ndarray, labels: np.ndarray, loads: np.ndarray, totals: np.ndarray, cap: int
+) -> int:
     moved = 0
     for row, wish in enumerate(wishes):
         node = start + row

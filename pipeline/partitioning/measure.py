@@ -6,13 +6,15 @@ import numpy as np
 from numba import njit
 
 from gnn.intrinsics import prefetch
-from gnn.schema import Relation
+from gnn.schema import GRAPH, Relation
 from pipeline.store.arrays import map_array, save_array
 from pipeline.store.csc import BLOCK_EDGES
 from pipeline.store.ingested import Ingested
 
 
-def write_degrees(graph: Ingested, relation: Relation, positions: dict[str, np.ndarray], folder: Path) -> None:
+def write_degrees(
+    graph: Ingested, relation: Relation, positions: dict[str, np.ndarray], folder: Path
+) -> None:
     """Weights are added up in key order, so that no partitioning changes a degree's last bit."""
     csc = graph.csc(relation)
     weighted, symmetric = "weight" in csc.rows.schema.names, graph.relations[relation]["undirected"]
@@ -22,7 +24,9 @@ def write_degrees(graph: Ingested, relation: Relation, positions: dict[str, np.n
         offsets, edges = csc.block(start, stop)
         weights = edges["weight"].to_numpy().astype(np.float64) if weighted else 1.0
         if weighted:
-            incoming[start:stop] = np.bincount(np.repeat(np.arange(stop - start), np.diff(offsets)), weights, stop - start)
+            incoming[start:stop] = np.bincount(
+                np.repeat(np.arange(stop - start), np.diff(offsets)), weights, stop - start
+            )
         if not symmetric:
             np.add.at(outgoing, edges["src"].to_numpy(), weights)
     for name, degrees, order in (("in", incoming, relation.dst), ("out", outgoing, relation.src)):
@@ -50,12 +54,14 @@ def measure_partitions(graph: Ingested, bounds: dict[str, list[int]], root: Path
     parts = len(next(iter(bounds.values()))) - 1
     counts = np.zeros((parts, 3), np.int64)
     for part in range(parts):
-        for relation in graph.relations:
+        for relation in (relation for relation in graph.relations if GRAPH not in relation):
             folder, (low, high) = root / graph.place(relation), bounds[relation.src][part : part + 2]
             first, last = map_array(folder / "indptr.npy")[bounds[relation.dst][part : part + 2]]
             for start in range(first, last, BLOCK_EDGES):
                 # Mapped anew each time, so that pages already read don't stay in this process.
                 sources = map_array(folder / "indices.npy")[start : min(start + BLOCK_EDGES, last)]
-                outside = _count_outside(sources, low, high, seen[relation.src], part) if parts > 1 else (0, 0)
+                outside = (
+                    _count_outside(sources, low, high, seen[relation.src], part) if parts > 1 else (0, 0)
+                )
                 counts[part] += len(sources), *outside
     return dict(zip(("edges", "cut", "halo"), counts.T.tolist(), strict=True))

@@ -48,7 +48,9 @@ def partition_in_memory(
         file.seek(0)
         version = _32_BIT_IDS | (_NO_EDGE_WEIGHTS if edge_weights is None else 0)
         # The offsets are byte addresses in the file.
-        file.write(np.concatenate([[version, nodes, edges, first_edge], first_edge + 4 * np.cumsum(counts)]).data)
+        file.write(
+            np.concatenate([[version, nodes, edges, first_edge], first_edge + 4 * np.cumsum(counts)]).data
+        )
     graph = kaminpar.load_graph(str(path), kaminpar.GraphFileFormat.PARHIP)
     path.unlink()
     kaminpar.reseed(0)

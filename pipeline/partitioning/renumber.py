@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numba import njit
 
+from gnn.graph import row_ranges
 from gnn.intrinsics import prefetch
 from gnn.schema import Relation
-from gnn.graph import row_ranges
 from pipeline.store.arrays import create_array, map_array, save_array, write_rows
 from pipeline.store.csc import Csc
 from pipeline.store.ingested import Ingested
@@ -22,13 +22,22 @@ from pipeline.workers import Workers
 
 
 def _spill_nodes(
-    shard: tuple[int, tuple[int, Path]], ranks: Path, positions: np.ndarray, id_type: pa.DataType, whole_floats: bool, scratch: Path
+    shard: tuple[int, tuple[int, Path]],
+    ranks: Path,
+    positions: np.ndarray,
+    id_type: pa.DataType,
+    whole_floats: bool,
+    scratch: Path,
 ) -> Run:
     number, (start, path) = shard
     table = read_table(path)
     ids = table["id"]
     if ids.type == TEXT and whole_floats:
-        ids = pc.replace_substring_regex(ids, r"^(0|-?[1-9][0-9]*)\.0$", r"\1") if pc.any(pc.ends_with(ids, ".0")).as_py() else ids
+        ids = (
+            pc.replace_substring_regex(ids, r"^(0|-?[1-9][0-9]*)\.0$", r"\1")
+            if pc.any(pc.ends_with(ids, ".0")).as_py()
+            else ids
+        )
     keys = positions.take(map_array(ranks)[start : start + len(table)]).astype(np.int64)
     table = table.set_column(0, "id", ids.cast(id_type)).append_column(KEY, pa.array(keys))
     return spill(scratch / f"nodes-{number}", sort_rows(table))
@@ -49,7 +58,12 @@ def move_nodes(graph: Ingested, name: str, positions: np.ndarray, workers: Worke
     for file, values in (("keys", moved), ("sorted_keys", keys), ("sorted_positions", positions)):
         save_array(folder / f"{file}.npy", values)
     del keys, moved
-    arguments = rows.folder / "ranks.npy", positions, pa.type_for_alias(facts["id_type"]), facts["whole_floats"]
+    arguments = (
+        rows.folder / "ranks.npy",
+        positions,
+        pa.type_for_alias(facts["id_type"]),
+        facts["whole_floats"],
+    )
     runs = workers.map("Ordering nodes", _spill_nodes, enumerate(rows), *arguments, root / "scratch")
     # Nodes that only edges named get nulls in every column, which take room too.
     row_bytes = max(run.nbytes // max(count, 1) for run, count in zip(runs, rows.counts, strict=True)) + 1
@@ -85,11 +99,16 @@ def _sorted_lists(keys: np.ndarray, offsets: np.ndarray, edges: pa.Table) -> pa.
         edges = pa.table({"src": gather(edges["src"].to_numpy())})
     else:
         edges = edges.take(gather(np.arange(len(edges))))
-    lists = {name: pa.LargeListArray.from_arrays(moved, edges[name].combine_chunks()) for name in edges.column_names}
+    lists = {
+        name: pa.LargeListArray.from_arrays(moved, edges[name].combine_chunks())
+        for name in edges.column_names
+    }
     return pa.table({KEY: keys[order], **lists})
 
 
-def _spill_lists(job: tuple[int, tuple[int, int]], csc: Csc, src: np.ndarray, dst: np.ndarray, scratch: Path) -> Run:
+def _spill_lists(
+    job: tuple[int, tuple[int, int]], csc: Csc, src: np.ndarray, dst: np.ndarray, scratch: Path
+) -> Run:
     number, (start, stop) = job
     offsets, edges = csc.block(start, stop)
     edges = edges.set_column(0, "src", pa.array(src.take(edges["src"].to_numpy())))
@@ -115,7 +134,9 @@ def _merge_lists(job: tuple[int, KeyRange], runs: Sequence[Run], folder: Path) -
     return len(edges) if edges.num_columns else -1
 
 
-def move_edges(graph: Ingested, relation: Relation, positions: dict[str, np.ndarray], workers: Workers, root: Path) -> list[int]:
+def move_edges(
+    graph: Ingested, relation: Relation, positions: dict[str, np.ndarray], workers: Workers, root: Path
+) -> list[int]:
     """Returns the row counts of the shards with the edges' own values, if they have any.
 
     Each node's neighbours keep their order, that of their keys, so partitioning changes no sample.
@@ -130,7 +151,9 @@ def move_edges(graph: Ingested, relation: Relation, positions: dict[str, np.ndar
     edge_bytes = csc.rows.nbytes // max(len(csc.rows), 1) + 4
     step = max(1, workers.share_of(edge_bytes * len(csc.rows)) // edge_bytes)
     jobs = enumerate(csc.ranges(step) or [(0, 0)])
-    runs = workers.map("Ordering edges", _spill_lists, jobs, csc, positions[relation.src], dst, root / "scratch")
+    runs = workers.map(
+        "Ordering edges", _spill_lists, jobs, csc, positions[relation.src], dst, root / "scratch"
+    )
     ranges = row_ranges(indptr, step, step) or [(0, 0)]
     counts = workers.map("Writing edges", _merge_lists, enumerate(ranges), runs, folder)
     for run in runs:

@@ -16,7 +16,9 @@ _FEWEST_PAIRS = 1 << 16
 
 
 @njit(nogil=True, cache=True)
-def _crossings(start: int, offsets: np.ndarray, sources: np.ndarray, labels: np.ndarray, rate: float) -> np.ndarray:
+def _crossings(
+    start: int, offsets: np.ndarray, sources: np.ndarray, labels: np.ndarray, rate: float
+) -> np.ndarray:
     """A share `rate` of the edges between communities, each once, as (label << 32) | label."""
     pairs, size = np.empty(len(sources), np.int64), 0
     for row in range(len(offsets) - 1):
@@ -44,7 +46,11 @@ def _coarse_pairs(graph: Csc, labels: np.ndarray, limit: int) -> tuple[np.ndarra
         unread -= len(offsets) - 1
         if sum(map(len, waiting)) >= limit // 2 or not unread:
             fresh, fresh_counts = np.unique(np.concatenate(waiting), return_counts=True)
-            pairs, counts, waiting = np.concatenate([pairs, fresh]), np.concatenate([counts, fresh_counts]), []
+            pairs, counts, waiting = (
+                np.concatenate([pairs, fresh]),
+                np.concatenate([counts, fresh_counts]),
+                [],
+            )
             order = np.argsort(pairs, kind="stable")  # two sorted runs: a merge
             pairs, counts = pairs[order], counts[order]
             starts = np.flatnonzero(np.diff(pairs, prepend=-1))

@@ -17,7 +17,9 @@ def _spill_block(job: tuple[int, tuple[Relation, int, int]], graph: Ingested, sc
     offsets, edges = graph.csc(relation).block(start, stop)
     src = edges["src"].to_numpy() + graph.offsets[relation.src]
     dst = np.repeat(np.arange(start, stop, dtype=np.int32) + graph.offsets[relation.dst], np.diff(offsets))
-    return spill_edges(scratch / f"union-{number}", src, dst, None, not graph.relations[relation]["undirected"], "max")
+    return spill_edges(
+        scratch / f"union-{number}", src, dst, None, not graph.relations[relation]["undirected"], "max"
+    )
 
 
 def union(graph: Ingested, workers: Workers, scratch: Path) -> Csc:

@@ -2,12 +2,14 @@
 
 import logging
 from functools import partial
+from pathlib import Path
 
 from pipeline.config.job import Config
+from pipeline.features.encoders import stored_features
 from pipeline.ingestion.build import build_ingest
-from pipeline.ingestion.plan import make_plan
+from pipeline.ingestion.plan import Kinds, Plan, make_plan
 from pipeline.partitioning.build import build_store
-from pipeline.store.artifact import fingerprint, publish
+from pipeline.store.artifact import Artifact, fingerprint, publish
 from pipeline.store.graph_store import Store
 from pipeline.store.ingested import Ingested
 from pipeline.workers import Workers
@@ -15,16 +17,25 @@ from pipeline.workers import Workers
 log = logging.getLogger("graphmill")
 
 
-def ingest(config: Config, workers: Workers, labelled: bool = True) -> Ingested:
-    """Without `labelled` the label and split columns needn't exist, though a labelled ingest is reused."""
+def _reads_as(graph: Ingested, kinds: Kinds) -> bool:
+    return all(
+        kinds[owner].get(name, kind) == kind
+        for owner in kinds
+        if owner in graph.nodes or owner in graph.relations
+        for name, (_, kind) in stored_features(graph.rows(owner).schema).items()
+    )
 
-    def locate(labelled: bool):
-        plan = make_plan(config, labelled)
-        return plan, config.root / "ingested" / fingerprint([source.describe() for source in (*plan.nodes, *plan.edges)])
 
-    plan, path = locate(True)
-    if not labelled and not path.exists():
-        plan, path = locate(False)
+def ingest(config: Config, workers: Workers, kinds: Kinds | None = None) -> Ingested:
+    """With a model's `kinds`, for scoring: labels needn't exist, though an ingest that has them is reused."""
+
+    def locate(plan: Plan) -> tuple[Plan, Path]:
+        name = fingerprint([source.describe() for source in (*plan.nodes, *plan.edges)])
+        return plan, config.root / "ingested" / name
+
+    plan, path = locate(make_plan(config))
+    if kinds is not None and not (path.exists() and _reads_as(Ingested(Artifact.open(path)), kinds)):
+        plan, path = locate(make_plan(config, kinds))
     graph = Ingested(publish(path, partial(build_ingest, plan, workers)))
     facts = graph.artifact.facts
     if facts["set_aside"]:

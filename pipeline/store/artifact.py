@@ -28,7 +28,9 @@ def fingerprint(*parts: Any) -> str:
 
 def check_format(version: Any, what: object) -> None:
     if version != FORMAT:
-        raise UserError(f"{what} has format version {version}, and this Graphmill reads {FORMAT}. Upgrade it.")
+        raise UserError(
+            f"{what} has format version {version}, and this Graphmill reads {FORMAT}. Upgrade it."
+        )
 
 
 def checksum(path: Path) -> str:
@@ -43,14 +45,13 @@ def checksum(path: Path) -> str:
 class Artifact:
     path: Path
     facts: dict[str, Any]
-    reused: bool = True
 
     @property
     def name(self) -> str:
         return self.path.name
 
     @classmethod
-    def open(cls, path: Path, reused: bool = True) -> "Artifact":
+    def open(cls, path: Path) -> "Artifact":
         """Refuses a folder in which any file differs from the manifest."""
         remedy = f"Delete {path} and run again to rebuild it."
         try:
@@ -68,7 +69,7 @@ class Artifact:
             # No write can leave ctime as it was, so an untouched file needn't be read.
             if status.st_ctime_ns != changed and checksum(file) != digest:
                 raise UserError(f"{file} was changed after it was written. {remedy}")
-        return cls(path, manifest["facts"], reused)
+        return cls(path, manifest["facts"])
 
 
 def lock_for(path: Path) -> FileLock:
@@ -99,7 +100,7 @@ def publish(path: Path, build: Callable[[Path], dict[str, Any]]) -> Artifact:
             partial.rename(path)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
-    return Artifact.open(path, reused=False)
+    return Artifact.open(path)
 
 
 def sweep(workdir: Path, kinds: tuple[str, ...]) -> None:
@@ -123,7 +124,9 @@ def _describe(file: Path) -> tuple[int, int, str]:
 def _seal(folder: Path, facts: dict[str, Any]) -> None:
     files = sorted(file for file in folder.rglob("*") if file.is_file())
     with ThreadPoolExecutor(8) as pool:
-        described = dict(zip((str(file.relative_to(folder)) for file in files), pool.map(_describe, files), strict=True))
+        described = dict(
+            zip((str(file.relative_to(folder)) for file in files), pool.map(_describe, files), strict=True)
+        )
     manifest = json.loads(json.dumps({"format": FORMAT, "facts": facts, "files": described}))
     (folder / MANIFEST).write_text(json.dumps(manifest | {"checksum": fingerprint(manifest)}, indent=1))
     flush(folder / MANIFEST)

@@ -1,31 +1,31 @@
 """The partitioned graph on disk, mapped into memory. docs/store.md describes the format."""
 
-from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from gnn.graph import Adjacency, Graph
-from gnn.schema import Relation
+from gnn.graph import Adjacency
+from gnn.schema import GRAPH, Relation
 from pipeline.ingestion.ids import fingerprints
+from pipeline.store.arrays import map_array
 from pipeline.store.ingested import GraphArtifact
 from pipeline.tables.values import to_id
+
+
+def open_adjacency(folder: Path) -> Adjacency:
+    arrays = {path.stem: map_array(path) for path in folder.glob("*.npy")}
+    return Adjacency(
+        arrays["indptr"], arrays["indices"], arrays.get("weights"), arrays["in_degree"], arrays["out_degree"]
+    )
 
 
 class Store(GraphArtifact):
     """A node's position is its row in every array of its type. A partition is a range of positions."""
 
     def adjacency(self, relation: Relation) -> Adjacency:
-        weights = self.array(relation, "weights") if self.relations[relation]["weighted"] else None
-        indptr, indices, in_degree, out_degree = (
-            self.array(relation, name) for name in ("indptr", "indices", "in_degree", "out_degree")
-        )
-        return Adjacency(indptr, indices, weights, in_degree, out_degree)
-
-    def graph(self, features: Mapping[str, np.ndarray]) -> Graph:
-        keys = {name: self.array(name, "keys") for name in self.nodes}
-        return Graph(keys, features, {relation: self.adjacency(relation) for relation in self.relations})
+        return open_adjacency(self.artifact.path / self.place(relation))
 
     def ids(self, node_type: str, positions: np.ndarray) -> pa.ChunkedArray:
         """The user's ids of these nodes."""
@@ -54,8 +54,9 @@ def graph_summary(graph: GraphArtifact) -> dict[str, Any]:
     """The `graph` object of a command's result."""
     facts = graph.artifact.facts
     summary = {
-        "nodes": sum(nodes["count"] for nodes in graph.nodes.values()),
-        "edges": sum(edges["count"] for edges in graph.relations.values()),
+        "nodes": sum(nodes["count"] for name, nodes in graph.nodes.items() if name != GRAPH),
+        "edges": sum(edges["count"] for name, edges in graph.relations.items() if GRAPH not in name),
+        **({"graphs": graph.nodes[GRAPH]["count"]} if GRAPH in graph.nodes else {}),
         "added_nodes": facts["added_nodes"],
         "rows_set_aside": facts["set_aside"],
     }

@@ -25,7 +25,7 @@ def shard_path(folder: Path, number: int) -> Path:
 
 @dataclass(frozen=True)
 class Shards:
-    """At least one file, with `counts` rows each. Files are mapped only while their rows are in use."""
+    """Files with `counts` rows each. Files are mapped only while their rows are in use."""
 
     folder: Path
     counts: Sequence[int]
@@ -40,7 +40,7 @@ class Shards:
 
     @property
     def schema(self) -> pa.Schema:
-        return read_table(shard_path(self.folder, 0)).schema
+        return read_table(shard_path(self.folder, 0)).schema if self.counts else pa.schema([])
 
     @property
     def nbytes(self) -> int:

@@ -22,6 +22,13 @@ _QUOTE, _LF, _CR = b'"\n\r'
 
 
 @dataclass(frozen=True)
+class Cutting:
+    chunk_bytes: int  # about how much memory a batch may take
+    scratch: Path
+    first_only: bool = False  # for a look at the start of a file, however long it is
+
+
+@dataclass(frozen=True)
 class Block:
     source: File
     start: int
@@ -51,13 +58,16 @@ def open_text(file: File, encoding: str) -> Iterator[IO[bytes]]:
             raise not_text(file, encoding) from error
 
 
-def seekable(file: File, encoding: str, scratch: Path) -> File:
+def _seekable(file: File, encoding: str, cutting: Cutting) -> File:
     """The file itself if it is plain UTF-8, or else such a copy, which every core can read a part of."""
     if file.compression is None and encoding == "utf-8":
         return file
-    copy = scratch / f"text-{uuid.uuid4().hex}"
+    copy = cutting.scratch / f"text-{uuid.uuid4().hex}"
     with open_text(file, encoding) as source, copy.open("wb") as target:
-        shutil.copyfileobj(source, target, 1 << 22)
+        if cutting.first_only:
+            target.write(source.read(2 * cutting.chunk_bytes))
+        else:
+            shutil.copyfileobj(source, target, 1 << 22)
     return replace(file, fs=fsspec.filesystem("file"), path=str(copy), size=copy.stat().st_size)
 
 
@@ -90,10 +100,15 @@ def _whole_rows(data: np.ndarray, delimiter: int) -> tuple[int, int]:
     return end, rows
 
 
-def cut_blocks(file: File, source: File, start: int, row: int, size: int, delimiter: str | None) -> list[Block]:
-    """Blocks of about `size` bytes from `start` on. With a delimiter, quoted line breaks end no row."""
-    blocks, span = [], size
-    while start < source.size:
+def cut_blocks(
+    file: File, encoding: str, start: int, row: int, delimiter: str | None, cutting: Cutting
+) -> list[Block]:
+    """Blocks from byte `start` on. With a delimiter, quoted line breaks end no row."""
+    source = _seekable(file, encoding, cutting)
+    # Offsets make a short field several times larger in memory than in the file.
+    span = size = cutting.chunk_bytes // 2
+    blocks: list[Block] = []
+    while start < source.size and not (blocks and cutting.first_only):
         data = source.fs.cat_file(source.path, start, min(start + span, source.size))
         last = start + len(data) == source.size
         data += b"\n" * last

@@ -124,7 +124,9 @@ def open_matrix(file: File) -> np.ndarray:
     except ValueError as error:
         raise UserError(f"{file} is not a .npy matrix of numbers: {error}") from error
     if matrix.ndim not in (1, 2) or matrix.dtype.kind not in "biuf":
-        raise UserError(f"{file} holds {matrix.dtype} of shape {matrix.shape}. It needs a row of numbers a node.")
+        raise UserError(
+            f"{file} holds {matrix.dtype} of shape {matrix.shape}. It needs a row of numbers a node."
+        )
     return matrix[:, None] if matrix.ndim == 1 else matrix
 
 
@@ -136,4 +138,6 @@ def matrix_rows(file: File, rows: range) -> pa.Array:
 def matrix_pieces(file: File, chunk_bytes: int) -> list[MatrixPiece]:
     rows, width = open_matrix(file).shape
     step = max(1, chunk_bytes // (4 * width + 8))
-    return [MatrixPiece(file, range(start, min(start + step, rows))) for start in range(0, max(rows, 1), step)]
+    return [
+        MatrixPiece(file, range(start, min(start + step, rows))) for start in range(0, max(rows, 1), step)
+    ]

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +11,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from pipeline.config.graph import Column, Table
-from pipeline.tables.blocks import Block, cut_blocks, not_text, seekable
+from pipeline.tables.blocks import Block, Cutting, cut_blocks, not_text
 from pipeline.tables.dialect import COMMENT, SPACES, Dialect, find_dialect
 from pipeline.tables.files import File
 from pipeline.tables.piece import BadRow, Batch
@@ -45,7 +44,12 @@ class DelimitedPiece:
         if ignored.any():
             wanted, rows = [column.filter(~ignored) for column in wanted], rows[~ignored]
         unreadable = [
-            BadRow(first + row.number - 1, "", row.text, f"has {row.actual_columns} fields, not {len(self.names)}")
+            BadRow(
+                first + row.number - 1,
+                "",
+                row.text,
+                f"has {row.actual_columns} fields, not {len(self.names)}",
+            )
             for row in ragged
             if row.text.strip(delimiter + " \t\x1a") and not row.text.lstrip().startswith(("#", "%", "//"))
         ]
@@ -63,7 +67,10 @@ class DelimitedPiece:
             pa.BufferReader(data),
             csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
             csv.ParseOptions(
-                self.dialect.delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
+                delimiter=self.dialect.delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
             ),
             csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
         )
@@ -93,12 +100,10 @@ def _single_spaces(data: bytes) -> bytes:
 
 
 def delimited_pieces(
-    file: File, table: Table, wanted: Sequence[Column], chunk_bytes: int, scratch: Path
+    file: File, table: Table, wanted: Sequence[Column], cutting: Cutting
 ) -> list[DelimitedPiece]:
     dialect = find_dialect(file, table, wanted)
     if not dialect.names:
         return []
-    source = seekable(file, table.encoding, scratch)
-    # Offsets make a short field several times larger in memory than in the file.
-    blocks = cut_blocks(file, source, dialect.start, dialect.first_row, chunk_bytes // 2, dialect.delimiter)
+    blocks = cut_blocks(file, table.encoding, dialect.start, dialect.first_row, dialect.delimiter, cutting)
     return [DelimitedPiece(file, dialect, block) for block in blocks]

@@ -15,8 +15,34 @@ from pipeline.tables.files import File
 from pipeline.tables.piece import fold
 
 SPACES = " "  # as a delimiter: any run of spaces and tabs
-SOURCE_NAMES = ("src", "source", "from", "fromnodeid", "src_id", "source_id", "from_id", "node1", "node_1", "id1", "head")
-TARGET_NAMES = ("dst", "target", "to", "tonodeid", "dst_id", "target_id", "to_id", "node2", "node_2", "id2", "tail", "dest", "destination")
+SOURCE_NAMES = (
+    "src",
+    "source",
+    "from",
+    "fromnodeid",
+    "src_id",
+    "source_id",
+    "from_id",
+    "node1",
+    "node_1",
+    "id1",
+    "head",
+)
+TARGET_NAMES = (
+    "dst",
+    "target",
+    "to",
+    "tonodeid",
+    "dst_id",
+    "target_id",
+    "to_id",
+    "node2",
+    "node_2",
+    "id2",
+    "tail",
+    "dest",
+    "destination",
+)
 _USUAL_NAMES = {*SOURCE_NAMES, *TARGET_NAMES, "id", "label", "weight"}
 _DELIMITERS = ("\t", ";", "|", ",", SPACES)
 _HEAD_BYTES = 4 << 20
@@ -81,26 +107,48 @@ def _with_header(row: _Row, rows: list[_Row], delimiter: str) -> Dialect:
     names, below = _header_names(row, delimiter), [other for other in rows if other.number > row.number]
     _, width = _shape(below)
     # Some programs end every row with a delimiter, or only the header.
-    if below and not any(field for other in (row, *below) for field in other.fields[min(width, len(row.fields)) :]):
+    if below and not any(
+        field for other in (row, *below) for field in other.fields[min(width, len(row.fields)) :]
+    ):
         names = (names + [""] * width)[:width]
-    return Dialect(delimiter, tuple(name or f"column {n}" for n, name in enumerate(names)), True, row.stop, row.number + 1)
+    return Dialect(
+        delimiter,
+        tuple(name or f"column {n}" for n, name in enumerate(names)),
+        True,
+        row.stop,
+        row.number + 1,
+    )
 
 
-def _by_position(file: File, rows: list[_Row], delimiter: str, header: bool | None, wanted: Sequence[Column]) -> Dialect:
+def _is_name(field: str, below: list[str]) -> bool:
+    """A word above numbers, or one with no digit above values that all have some."""
+    if not field or not below or _NUMBER.fullmatch(field):
+        return False
+    numbered = (
+        len(below) > 2 and not re.search(r"\d", field) and all(re.search(r"\d", value) for value in below)
+    )
+    return numbered or all(map(_NUMBER.fullmatch, below))
+
+
+def _by_position(
+    file: File, rows: list[_Row], delimiter: str, header: bool | None, wanted: Sequence[Column]
+) -> Dialect:
     _, width = _shape(rows)
     for index, row in enumerate(rows):
         below = [other for other in rows[index + 1 :] if len(other.fields) == width and not other.marked]
-        # A word above a column of numbers is a name.
         named = [
-            column
-            for column, field in enumerate(row.fields[:width])
-            if below and field and not _NUMBER.fullmatch(field)
-            and all(_NUMBER.fullmatch(other.fields[column]) for other in below)
-        ]  # fmt: skip
+            n
+            for n, field in enumerate(row.fields[:width])
+            if _is_name(field, [other.fields[n] for other in below])
+        ]
         usual = _USUAL_NAMES.intersection(map(fold, _header_names(row, delimiter)))
         worded = " " in row.fields[0] or (delimiter == SPACES and len(row.fields) != width and 0 in named)
         is_title = worded and (row.filled == 1 < width or len(row.fields) != width)
-        if re.match(COMMENT, row.fields[0]) or (row.marked and (named or len(row.fields) != width)) or is_title:
+        if (
+            re.match(COMMENT, row.fields[0])
+            or (row.marked and (named or len(row.fields) != width))
+            or is_title
+        ):
             continue
         if header or (header is None and (len(usual) > 1 or (named and (usual or not wanted)))):
             return _with_header(row, rows, delimiter)
@@ -116,17 +164,28 @@ def _by_position(file: File, rows: list[_Row], delimiter: str, header: bool | No
 def find_dialect(file: File, table: Table, wanted: Sequence[Column]) -> Dialect:
     """The header is the first row that has the wanted names. Failing that, the rows' shape decides."""
     head, offset = read_head(file, table.encoding, _HEAD_BYTES)
-    readings = {delimiter: _rows(head, offset, delimiter) for delimiter in ([table.delimiter] if table.delimiter else _DELIMITERS)}
+    readings = {
+        delimiter: _rows(head, offset, delimiter)
+        for delimiter in ([table.delimiter] if table.delimiter else _DELIMITERS)
+    }
     names = {fold(name) for name in wanted if isinstance(name, str)} - set(map(fold, file.constants))
     if names and table.header is not False:
         candidates = [
-            (len(names.intersection(map(fold, _header_names(row, delimiter)))), not row.marked, -row.number, delimiter, row)
+            (
+                len(names.intersection(map(fold, _header_names(row, delimiter)))),
+                not row.marked,
+                -row.number,
+                delimiter,
+                row,
+            )
             for delimiter, rows in readings.items()
             for row in rows
             # A title or comment may mention the names too, but it hasn't the shape of the rows below it.
             if delimiter != SPACES or len(_header_names(row, delimiter)) == _shape(rows)[1]
         ]
-        found, *_, delimiter, row = max(candidates, key=lambda candidate: candidate[:3], default=(0, "", None))
+        found, *_, delimiter, row = max(
+            candidates, key=lambda candidate: candidate[:3], default=(0, "", None)
+        )
         if found and row:
             return _with_header(row, readings[delimiter], delimiter)
     positions = [column for column in wanted if isinstance(column, int)]

@@ -75,10 +75,35 @@ def guess_kind(sample: pa.Array) -> str:
     return "number" if matches(text, _MEANT_AS_NUMBER).mean() >= 0.5 and not is_code else "category"
 
 
+def _label_kind(sample: pa.Array, objective: str | None) -> str:
+    """`class`, `number`, `label_list`, or `vector` for rows of 0 and 1. Whole numbers are judged later."""
+    listed = is_list(sample.type) or (
+        sample.type == TEXT and len(sample) and matches(sample, r"^\[.*\]$").all()
+    )
+    if listed or objective == "multilabel":
+        lists = convert.to_list(sample).drop_null()
+        lengths, items = pc.unique(pc.list_value_length(lists)).to_pylist(), lists.flatten().cast(TEXT)
+        is_flags = len(lengths) == 1 and lengths[0] > 1 and matches(items, r"^([01](\.0)?|true|false)$").all()
+        if not is_flags and len(items) and matches(items, r"^-?[0-9]*\.[0-9]*[1-9]").mean() > 0.5:
+            raise ColumnError("holds lists of fractions. A label is one value, or a list of label names")
+        return "vector" if is_flags else "label_list"
+    if objective is None and guess_kind(sample) == "number":
+        text = convert.without_blanks(sample.cast(TEXT)).drop_null()
+        return "class" if matches(text, r"^[-+]?[0-9]+([.,]0+)?$").all() else "number"
+    return "number" if objective == "regression" else "class"
+
+
 def _settle(field: Field, sample: pa.Array, declared: bool) -> Field:
-    field = replace(field, kind=field.kind or guess_kind(sample), given_type=sample.type if declared else None)
+    if field.kind == "label":  # until now, its format holds the objective
+        field = replace(field, kind=_label_kind(sample, field.format), format=None)
+    field = replace(
+        field, kind=field.kind or guess_kind(sample), given_type=sample.type if declared else None
+    )
     if field.kind == "id":
-        whole = is_numeric(sample.type) or matches(convert.to_id(sample)[0].drop_null(), r"^(0|-?[1-9][0-9]*)(\.0)?$").all()
+        whole = (
+            is_numeric(sample.type)
+            or matches(convert.to_id(sample)[0].drop_null(), r"^(0|-?[1-9][0-9]*)(\.0)?$").all()
+        )
         return replace(field, whole_floats=bool(whole))
     if field.kind == "time":
         return replace(field, format=field.format or find_format(sample))
@@ -106,7 +131,9 @@ def settle_fields(fields: Sequence[Field], pieces: Sequence[Piece]) -> list[Fiel
                         settled[index] = _settle(field, sample, declared=batch.delimiter is None)
         if len(settled) == len(fields):
             break
-    return [settled.get(index) or _settle(field, pa.array([], TEXT), False) for index, field in enumerate(fields)]
+    return [
+        settled.get(index) or _settle(field, pa.array([], TEXT), False) for index, field in enumerate(fields)
+    ]
 
 
 def _convert(field: Field, column: pa.Array, table: Table, delimiter: str | None) -> Converted:
@@ -120,7 +147,9 @@ def _convert(field: Field, column: pa.Array, table: Table, delimiter: str | None
             return column, None
         case "number":
             numbers, bad = convert.to_number(column, table.decimal, delimiter)
-            return numbers.cast(pa.float32(), safe=False) if field.given_type == pa.float32() else numbers, bad
+            return numbers.cast(
+                pa.float32(), safe=False
+            ) if field.given_type == pa.float32() else numbers, bad
         case "weight":
             weights = convert.to_number(column, table.decimal, delimiter)[0].cast(pa.float32(), safe=False)
             return weights, ~mask(pc.and_(pc.is_finite(weights), pc.greater_equal(weights, 0)))
@@ -132,10 +161,16 @@ def _convert(field: Field, column: pa.Array, table: Table, delimiter: str | None
             return convert.to_vector(column, field.width)
         case "split":
             return convert.to_split(column)
+        case "class":
+            return convert.to_class(column)
+        case "label_list":
+            return convert.to_label_list(column)
     return convert.to_category(column)
 
 
-def convert_batch(batch: Batch, piece: Piece, fields: Sequence[Field], table: Table) -> tuple[pa.Table, list[BadRow]]:
+def convert_batch(
+    batch: Batch, piece: Piece, fields: Sequence[Field], table: Table
+) -> tuple[pa.Table, list[BadRow]]:
     """The good rows and the bad ones. Unless the table says to skip them, the first bad row is refused."""
     refusing = table.bad_rows == "refuse"
     columns, bad_rows, is_bad = {}, list(batch.unreadable), np.zeros(len(batch.rows), bool)

@@ -10,7 +10,15 @@ import fsspec
 
 from pipeline.errors import UserError
 
-COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".lz4": "lz4", ".xz": "xz", ".zip": "zip"}
+COMPRESSIONS = {
+    ".gz": "gzip",
+    ".zst": "zstd",
+    ".zstd": "zstd",
+    ".bz2": "bz2",
+    ".lz4": "lz4",
+    ".xz": "xz",
+    ".zip": "zip",
+}
 _FORMATS = {
     **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
     **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow"),
@@ -41,7 +49,11 @@ class File:
 
     @property
     def format(self) -> str:
-        suffixes = [suffix.lower() for suffix in PurePosixPath(str(self)).suffixes if suffix.lower() not in COMPRESSIONS]
+        suffixes = [
+            suffix.lower()
+            for suffix in PurePosixPath(str(self)).suffixes
+            if suffix.lower() not in COMPRESSIONS
+        ]
         if suffixes:
             return _FORMATS.get(suffixes[-1], "text")
         with self.open() as file:  # Hive and Athena write Parquet with no suffix
@@ -66,7 +78,9 @@ def find_files(location: str) -> list[File]:
         if fs.isfile(path):
             return [File(fs, path, fs.size(path), {})]
         # A folder whose own name has a `[` or `*` in it is still that folder.
-        root = next((str(up) for up in (PurePosixPath(path), *PurePosixPath(path).parents) if fs.isdir(str(up))), "")
+        root = next(
+            (str(up) for up in (PurePosixPath(path), *PurePosixPath(path).parents) if fs.isdir(str(up))), ""
+        )
         matches = [root] if root == path.rstrip("/") else fs.glob(glob.escape(root) + path[len(root) :])
         found = {name: info for match in matches for name, info in fs.find(match, detail=True).items()}
     except (ImportError, ValueError, OSError) as error:
@@ -74,10 +88,16 @@ def find_files(location: str) -> list[File]:
     files = []
     for name in sorted(found):
         parts = PurePosixPath(name[len(root) :]).parts
-        if not any(part.startswith((".", "_")) and "=" not in part for part in parts) and not _is_note(parts[-1]):
+        if not any(part.startswith((".", "_")) and "=" not in part for part in parts) and not _is_note(
+            parts[-1]
+        ):
             pairs = (part.split("=", 1) for part in parts[:-1] if "=" in part)
-            constants = {key: None if text == "__HIVE_DEFAULT_PARTITION__" else unquote(text) for key, text in pairs}
-            files.append(File(fs, name, fs.size(name) if found[name].get("islink") else found[name]["size"], constants))
+            constants = {
+                key: None if text == "__HIVE_DEFAULT_PARTITION__" else unquote(text) for key, text in pairs
+            }
+            files.append(
+                File(fs, name, fs.size(name) if found[name].get("islink") else found[name]["size"], constants)
+            )
     if not files:
         raise UserError(f"No file is at {shown}. Check the path: it is relative to the config's folder.")
     return files

@@ -9,11 +9,13 @@ from pipeline.errors import UserError
 from pipeline.store.artifact import checksum, fingerprint, lock_for
 
 
-def save_frames(graph: Any, folder: Path) -> None:
-    """Replace each frame in a config's `graph` section by a Parquet folder named after its content."""
-    for section in graph.values() if isinstance(graph, dict) else ():
-        for table in section if isinstance(section, list) else [section]:
-            if isinstance(table, dict) and not isinstance(table.get("path"), str | PathLike | int | list | dict | None):
+def save_frames(section: Any, folder: Path) -> None:
+    """Replace each frame in a section of a config by a Parquet folder named after its content."""
+    for tables in section.values() if isinstance(section, dict) else ():
+        for table in tables if isinstance(tables, list) else [tables]:
+            if isinstance(table, dict) and not isinstance(
+                table.get("path"), str | PathLike | int | list | dict | None
+            ):
                 table["path"] = _save(table["path"], folder)
 
 
@@ -31,7 +33,9 @@ def _save(frame: Any, folder: Path) -> Path:
             else:
                 pq.write_table(pa.table(frame), written / "table.parquet")
         except (pa.ArrowException, TypeError, ValueError) as error:
-            raise UserError(f"A {type(frame).__name__} given as a table's path cannot become a table: {error}") from error
+            raise UserError(
+                f"A {type(frame).__name__} given as a table's path cannot become a table: {error}"
+            ) from error
         path = folder / fingerprint([checksum(file) for file in sorted(written.iterdir())])
         with lock_for(path):
             return path if path.exists() else written.rename(path)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +11,7 @@ import pyarrow.json
 
 from pipeline.config.graph import Table
 from pipeline.errors import UserError
-from pipeline.tables.blocks import Block, cut_blocks, not_text, read_head, seekable
+from pipeline.tables.blocks import Block, Cutting, cut_blocks, not_text, read_head
 from pipeline.tables.files import File
 from pipeline.tables.piece import Batch
 
@@ -51,13 +50,15 @@ class JsonPiece:
                 pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore"),
             )
         except pa.ArrowInvalid as error:
-            raise UserError(f"{self.file} is not JSON Lines (counting from row {rows[0]} as 0): {error}") from error
+            raise UserError(
+                f"{self.file} is not JSON Lines (counting from row {rows[0]} as 0): {error}"
+            ) from error
         if len(table) != len(rows):
             raise UserError(f"{self.file} is not JSON Lines: it needs exactly one object on each line.")
         yield Batch([table[name].combine_chunks() for name in names], rows, delimiter=",")
 
 
-def json_pieces(file: File, table: Table, chunk_bytes: int, scratch: Path) -> list[JsonPiece]:
+def json_pieces(file: File, table: Table, cutting: Cutting) -> list[JsonPiece]:
     head, start = read_head(file, table.encoding, _HEAD_BYTES)
     lists: dict[str, pa.DataType | None] = {}
     for number, line in enumerate(head.split("\n", _HEAD_ROWS)[:_HEAD_ROWS], 1):
@@ -67,7 +68,8 @@ def json_pieces(file: File, table: Table, chunk_bytes: int, scratch: Path) -> li
                     lists[name] = pa.list_(pa.string() if isinstance(value[0], str) else pa.float64())
                 lists.setdefault(name, None)
         except (ValueError, AttributeError) as error:
-            raise UserError(f"{file}, row {number} is not a JSON object. The file needs one on each line.") from error
-    source = seekable(file, table.encoding, scratch)
-    blocks = cut_blocks(file, source, start, 1, chunk_bytes, None) if lists else []
+            raise UserError(
+                f"{file}, row {number} is not a JSON object. The file needs one on each line."
+            ) from error
+    blocks = cut_blocks(file, table.encoding, start, 1, None, cutting) if lists else []
     return [JsonPiece(file, lists, block) for block in blocks]

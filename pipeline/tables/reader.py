@@ -5,12 +5,12 @@ import lzma
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 import pyarrow as pa
 
 from pipeline.config.graph import Column, Table
 from pipeline.errors import UserError
+from pipeline.tables.blocks import Cutting
 from pipeline.tables.columnar import arrow_pieces, matrix_pieces, parquet_pieces
 from pipeline.tables.delimited import delimited_pieces
 from pipeline.tables.files import File
@@ -28,17 +28,17 @@ def _blaming(file: File) -> Iterator[None]:
         raise UserError(f"Cannot read {file}: {error}") from error
 
 
-def open_pieces(file: File, table: Table, wanted: Sequence[Column], chunk_bytes: int, scratch: Path) -> Sequence[Piece]:
-    """Pieces in row order, whose batches take about `chunk_bytes`. Refuses a file that lacks a column."""
+def open_pieces(file: File, table: Table, wanted: Sequence[Column], cutting: Cutting) -> Sequence[Piece]:
+    """Pieces in row order. Refuses a file that lacks a column."""
     pieces: Sequence[Piece]
     with _blaming(file):
         if file.format == "text":
-            pieces = delimited_pieces(file, table, wanted, chunk_bytes, scratch)
+            pieces = delimited_pieces(file, table, wanted, cutting)
         elif file.format == "json":
-            pieces = json_pieces(file, table, chunk_bytes, scratch)
+            pieces = json_pieces(file, table, cutting)
         else:
             opener = {"parquet": parquet_pieces, "arrow": arrow_pieces, "npy": matrix_pieces}[file.format]
-            pieces = opener(file, chunk_bytes)
+            pieces = opener(file, cutting.chunk_bytes)
     for column in wanted if pieces else ():
         match_column(column, pieces[0].names, file)
     return pieces
@@ -51,7 +51,9 @@ def read_batches(piece: Piece, wanted: Sequence[Column]) -> Iterator[Batch]:
         for batch in piece.batches(stored):
             found = dict(zip(stored, map(_plain, batch.columns), strict=True))
             for name in set(names) - set(found):
-                found[name] = pa.repeat(pa.scalar(piece.file.constants[name], pa.large_string()), len(batch.rows))
+                found[name] = pa.repeat(
+                    pa.scalar(piece.file.constants[name], pa.large_string()), len(batch.rows)
+                )
             batch.columns = [found[name] for name in names]
             yield batch
 

@@ -4,7 +4,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.tables.values import TEXT, ColumnError, Converted, failed, is_numeric, matches, to_number, without_blanks
+from pipeline.tables.values import (
+    TEXT,
+    ColumnError,
+    Converted,
+    failed,
+    is_numeric,
+    matches,
+    to_number,
+    without_blanks,
+)
 
 TIME = pa.timestamp("us")
 LOOKS_LIKE_A_DATE = (
@@ -13,7 +22,11 @@ LOOKS_LIKE_A_DATE = (
 )
 _MICROSECONDS = {"epoch_s": 1e6, "epoch_ms": 1e3, "epoch_us": 1.0, "epoch_ns": 1e-3}
 _DATES = [
-    *(mark.join(order) for mark in "/.-" for order in (("%Y", "%m", "%d"), ("%d", "%m", "%Y"), ("%m", "%d", "%Y"))),
+    *(
+        mark.join(order)
+        for mark in "/.-"
+        for order in (("%Y", "%m", "%d"), ("%d", "%m", "%Y"), ("%m", "%d", "%Y"))
+    ),
     *(mark.join(order) for mark in "/.-" for order in (("%d", "%m", "%y"), ("%m", "%d", "%y"))),
     *("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y"),
 ]
@@ -27,8 +40,14 @@ def find_format(sample: pa.Array) -> str:
     text = without_blanks(sample.cast(TEXT)).drop_null()
     if len(text) and matches(text, r"^(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])$").all():
         return "%Y%m%d"
-    if is_numeric(sample.type) or (len(text) and matches(text, r"^[-+]?[0-9]+[.,]?[0-9]*([eE].*)?$").mean() > 0.5):
-        size = np.nanmedian(np.abs(to_number(text, delimiter=";")[0].to_numpy(zero_copy_only=False))) if len(text) else 0
+    if is_numeric(sample.type) or (
+        len(text) and matches(text, r"^[-+]?[0-9]+[.,]?[0-9]*([eE].*)?$").mean() > 0.5
+    ):
+        size = (
+            np.nanmedian(np.abs(to_number(text, delimiter=";")[0].to_numpy(zero_copy_only=False)))
+            if len(text)
+            else 0
+        )
         return next((unit for unit, scale in _MICROSECONDS.items() if size * scale < 1e17), "epoch_ns")
     if not len(text) or matches(text, r"^[0-9]{4}-[0-9]{2}-[0-9]{2}").mean() > 0.5:
         return "ISO8601"

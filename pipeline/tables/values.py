@@ -66,7 +66,9 @@ def to_id(values: pa.Array) -> Converted:
     kind = values.type
     if pa.types.is_floating(kind):
         numbers = values.to_numpy(zero_copy_only=False)
-        exact = (np.floor(numbers) == numbers) & (np.abs(numbers) < 2.0 ** (np.finfo(numbers.dtype).nmant + 1))
+        exact = (np.floor(numbers) == numbers) & (
+            np.abs(numbers) < 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
+        )
         return pa.array(np.where(exact, numbers, 0).astype(np.int64)), ~exact
     if pa.types.is_integer(kind) and kind != pa.uint64():
         return values.cast(pa.int64()), mask(values.is_null()) if values.null_count else None
@@ -90,7 +92,9 @@ def to_number(values: pa.Array, decimal: str | None = None, delimiter: str | Non
     if is_numeric(values.type) or pa.types.is_boolean(values.type):
         return values.cast(pa.float64(), safe=False), None
     if pa.types.is_duration(values.type):
-        return pc.divide(values.cast(pa.duration("us"), safe=False).cast(pa.int64()).cast(pa.float64(), safe=False), 1e6), None
+        return pc.divide(
+            values.cast(pa.duration("us"), safe=False).cast(pa.int64()).cast(pa.float64(), safe=False), 1e6
+        ), None
     if values.type != TEXT:
         raise ColumnError(f"holds {values.type}, not numbers")
     if decimal != ",":
@@ -100,10 +104,16 @@ def to_number(values: pa.Array, decimal: str | None = None, delimiter: str | Non
             pass  # blanks, commas or a bad row: the slower way below tells which
     given = text = without_blanks(values)
     if decimal == "," or (decimal is None and _has_decimal_commas(text, delimiter)):
-        text = pc.replace_substring(null_where(text, mask(pc.match_substring(text, ".")) & (decimal is None)), ".", "")
-        text = pc.replace_substring(null_where(text, matches(given, r"\.([0-9]{0,2}|[0-9]{4,})([^0-9]|$)")), ",", ".")
+        text = pc.replace_substring(
+            null_where(text, mask(pc.match_substring(text, ".")) & (decimal is None)), ".", ""
+        )
+        text = pc.replace_substring(
+            null_where(text, matches(given, r"\.([0-9]{0,2}|[0-9]{4,})([^0-9]|$)")), ",", "."
+        )
     elif decimal == ".":
-        text = pc.if_else(matches(text, _GROUPED[:-1] + r"(\.[0-9]*)?$"), pc.replace_substring(text, ",", ""), text)
+        text = pc.if_else(
+            matches(text, _GROUPED[:-1] + r"(\.[0-9]*)?$"), pc.replace_substring(text, ",", ""), text
+        )
     numbers = pc.ascii_ltrim(null_where(text, ~matches(text, NUMBER)), "+").cast(pa.float64())
     return numbers, failed(given, numbers)
 
@@ -129,12 +139,12 @@ def to_boolean(values: pa.Array) -> Converted:
     return flags, failed(text, flags)
 
 
-def to_list(values: pa.Array) -> pa.Array:
+def to_list(values: pa.Array, separator: str = r"\s*[,;|]\s*|\s+") -> pa.Array:
     """A list column as it is, or text such as `[1, 2]` or `a|b` split into its items."""
     if is_list(values.type):
         return values
     text = pc.utf8_trim(without_blanks(to_category(values)[0]), "[](){} \n")
-    items = pc.split_pattern_regex(text, r"\s*[,;|]\s*|\s+")
+    items = pc.split_pattern_regex(text, separator)
     return pc.if_else(pc.equal(text, "").fill_null(False), pa.scalar([], items.type), items)
 
 
@@ -155,6 +165,22 @@ def to_vector(values: pa.Array, width: int) -> Converted:
         rows, given = np.full((len(lists), width), np.nan, np.float32), rows
         rows[whole] = given
     return pa.FixedSizeListArray.from_arrays(rows.ravel(), width), bad
+
+
+def to_class(values: pa.Array) -> Converted:
+    """Text. `NA` and `None` may be real classes, so only spellings that can't be count as missing."""
+    text = to_category(values)[0]
+    return null_where(text, _one_of(text, ("nan", "null", "n/a", "#n/a", "<na>", "\\n"))), None
+
+
+def to_label_list(values: pa.Array) -> Converted:
+    if is_list(values.type):
+        return values.cast(pa.list_(TEXT)), None
+    # Names may hold spaces, and Python writes them in quotes.
+    items = to_list(values, r"\s*[,;|]\s*").cast(pa.list_(TEXT))
+    return pa.ListArray.from_arrays(
+        items.offsets, pc.utf8_trim(items.values, "'\""), mask=items.is_null()
+    ), None
 
 
 def to_split(values: pa.Array) -> Converted:

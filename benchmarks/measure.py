@@ -1,0 +1,61 @@
+"""Timing a whole process, and printing tables."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+
+
+@dataclass
+class Measured:
+    seconds: float
+    gigabytes: float  # peak resident memory of the process and its children, mapped files included
+    output: dict
+
+
+def run_python(*arguments, environment=()):
+    """The program prints one JSON object as its last line."""
+    with tempfile.TemporaryFile("w+") as output:
+        started, peak = time.perf_counter(), 0
+        process = subprocess.Popen(
+            [sys.executable, *map(str, arguments)], stdout=output, env=os.environ | dict(environment)
+        )
+        watched = psutil.Process(process.pid)
+        while process.poll() is None:
+            with (
+                suppress(psutil.Error, OSError, StopIteration),
+                open(f"/proc/{process.pid}/status") as status,
+            ):
+                own = next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))
+                peak = max(
+                    peak, own + sum(child.memory_info().rss for child in watched.children(recursive=True))
+                )
+            time.sleep(0.05)
+        seconds = time.perf_counter() - started
+        if process.returncode:
+            raise SystemExit(f"{arguments} failed")
+        output.seek(0)
+        return Measured(seconds, peak / 1e9, json.loads(output.read().splitlines()[-1]))
+
+
+def run_graphmill(command, config):
+    with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
+        json.dump(config, file)
+        file.flush()
+        return run_python("-m", "pipeline", command, file.name, "--json")
+
+
+def print_row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(*cells):
+    print()
+    print_row(*cells)
+    print("|" + "---|" * len(cells))

@@ -1,0 +1,67 @@
+"""What a model is trained and judged on, and its division into batches."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gnn.distributed import Ranks
+from gnn.hashing import mix, salt
+from gnn.sampling.negatives import Negatives
+
+
+@dataclass(frozen=True)
+class Examples:
+    """A row for each node, edge or graph, in the order of the stored graph."""
+
+    nodes: np.ndarray  # int32 [examples, 1 or 2]
+    keys: np.ndarray  # int64: a hash of the user's ids
+    labels: np.ndarray | None = None  # links have none
+    inputs: np.ndarray | None = None  # an edge's own features
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+
+@dataclass(frozen=True)
+class Share:
+    """One rank's part of a batch."""
+
+    ends: list[np.ndarray]
+    labels: np.ndarray
+    inputs: np.ndarray | None
+    everyone: np.ndarray  # the whole batch's nodes, on all ranks
+    salt: int
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Every rank takes a share of the same batches, so the rank count doesn't change the result."""
+
+    examples: Examples
+    size: int
+    seed: int
+    negatives: Negatives | None = None
+
+    def __len__(self) -> int:
+        return -(-len(self.examples) // self.size)
+
+    def epoch(self, epoch: int, ranks: Ranks) -> Iterator[Share]:
+        examples = self.examples
+        order = np.argsort(mix(examples.keys ^ salt(self.seed, epoch)))
+        # Batches of equal size: a last batch of a few examples would take a full, noisy step.
+        for step, rows in enumerate(np.array_split(order, len(self)) if len(self) else []):
+            step_salt, everyone = salt(self.seed, epoch, step), examples.nodes[rows]
+            # Stored order follows partitions, so each rank's share comes from the same few of them.
+            places = ranks.share(np.argsort(rows))
+            mine, ends = rows[places], list(everyone[places].T)
+            if self.negatives:
+                others = self.negatives.draw(everyone, examples.keys[rows], step_salt)[places]
+                src, dst = (end[:, None] for end in ends)
+                ends, labels = [src, np.hstack([dst, np.where(others < 0, dst, others)])], others >= 0
+            else:
+                assert examples.labels is not None
+                labels = examples.labels[mine]
+            yield Share(
+                ends, labels, None if examples.inputs is None else examples.inputs[mine], everyone, step_salt
+            )

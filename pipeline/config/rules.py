@@ -1,0 +1,77 @@
+"""Combinations of settings that mean nothing, or that would leak the answer."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from gnn.schema import Relation
+from pipeline.config.graph import EdgeTable
+
+if TYPE_CHECKING:
+    from pipeline.config.job import Config
+
+METRICS = {
+    "binary": ("accuracy", "macro_f1", "micro_f1", "roc_auc", "average_precision"),
+    "multiclass": ("accuracy", "macro_f1", "micro_f1"),
+    "multilabel": ("accuracy", "macro_f1", "micro_f1", "roc_auc", "average_precision"),
+    "regression": ("rmse", "mae", "r2"),
+    "link": ("roc_auc", "average_precision", "mrr", "hits_at_10"),
+}
+
+
+def unfit_metric(metric: str | None, objective: str | None) -> str | None:
+    allowed = METRICS[objective] if objective else (*METRICS["binary"], *METRICS["regression"])
+    if metric in (None, "loss", *allowed):
+        return None
+    return f"train.metric is {metric}, and this task has only loss, {', '.join(allowed)}"
+
+
+def conflicts(config: "Config") -> Iterator[str]:
+    graph, task, model, sampler, predict = (
+        config.graph,
+        config.task,
+        config.model,
+        config.sampler,
+        config.predict,
+    )
+    table = graph.tables[config.target]
+    if "://" in config.workdir or "://" in predict.output:
+        yield "workdir and predict.output must be folders on a file system, not URLs"
+    inputs = [feature.name for feature in table.features] + (
+        [table.weight] if isinstance(table, EdgeTable) else []
+    )
+    for answer in (task.label, task.split_column):
+        if answer is not None and any(
+            name is not None and str(name).casefold() == str(answer).casefold() for name in inputs
+        ):
+            yield f"{answer!r} is the task's label or split, so it cannot be a feature or weight too"
+    for edges in graph.edges:
+        if edges.repeats not in (None, "keep") and config.has_own_values(edges):
+            yield "edges with their own label, split, time or features cannot be merged; remove `repeats`"
+    if sampler.fanouts is not None and model.hops and len(sampler.fanouts) != model.hops:
+        yield f"sampler.fanouts has {len(sampler.fanouts)} entries, and this model takes {model.hops} hops: give one each"
+    if sampler.kind == "weighted" and all(
+        edges.weight is None and edges.repeats != "sum" for edges in graph.edges
+    ):
+        yield "sampler.kind is weighted, and no edge table has a `weight`"
+    if model.kind in ("poly", "cheb", "graphnet") and (len(graph.edges) > 1 or len(graph.node_types) > 1):
+        yield f"{model.kind} is defined for one node type and one relation"
+    if model.kind == "graphnet" and len(set(sampler.fanouts or ())) > 1:
+        yield "graphnet's edges keep their states from hop to hop, so all its fanouts must be equal"
+    if model.has_master and not config.has_whole_graphs:
+        yield "a master node reads its whole graph, so it needs graph.nodes.graph or sampler.kind: full"
+    if model.pooling and task.level != "graph" and model.kind != "graphnet":
+        yield "model.pooling applies at graph level, and to graphnet"
+    negatives = sampler.negatives, sampler.negatives_per_link
+    usual = type(sampler)()
+    if task.level != "link" and (
+        model.scorer or predict.top_k or negatives != (usual.negatives, usual.negatives_per_link)
+    ):
+        yield "model.scorer, the sampler's negatives and predict.top_k apply to link tasks only"
+    if predict.pairs and (
+        not isinstance(config.target, Relation) or (task.level == "edge" and table.features)
+    ):
+        yield "predict.pairs applies to link tasks, and to edge tasks whose edges have no features"
+    if predict.pairs and (predict.top_k or predict.pairs.features):
+        yield "predict.pairs takes neither features nor predict.top_k"
+    if problem := unfit_metric(config.train.metric, "link" if task.level == "link" else task.objective):
+        yield problem

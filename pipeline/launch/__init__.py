@@ -1,0 +1,1 @@
+"""Starting ranks, and making sure that none outlives the run."""

@@ -1,0 +1,173 @@
+"""A model's outputs as tables, under the user's ids and label values."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from gnn.encoder import OUTPUT
+from gnn.hop import States
+from gnn.model import Model
+from gnn.schema import Relation, Slot
+from gnn.top_links import top_links
+from pipeline.config.graph import PairTable
+from pipeline.errors import RunError, UserError
+from pipeline.features.examples import edge_blocks
+from pipeline.features.labels import Labels
+from pipeline.features.matrices import View
+from pipeline.ingestion.plan import pair_fields
+from pipeline.store.graph_store import Store
+from pipeline.tables.blocks import Cutting
+from pipeline.tables.fields import convert_batch, settle_fields
+from pipeline.tables.files import find_files
+from pipeline.tables.reader import open_pieces, read_batches
+
+ROWS = 1 << 16
+_TOP_ROWS = 2048
+# Exact search compares every pair. These are about an hour on a few cores.
+_MAX_PAIRS = {"mlp": 10**10, "product": 2 * 10**12}
+
+
+def _vectors(rows: np.ndarray) -> pa.Array:
+    return pa.ListArray.from_arrays(np.arange(len(rows) + 1, dtype=np.int32) * rows.shape[1], rows.ravel())
+
+
+def find_all(store: Store, node_type: str, ids: pa.Array, where: str) -> np.ndarray:
+    positions = store.find(node_type, ids)
+    if len(unknown := np.flatnonzero(positions < 0)):
+        raise UserError(
+            f"{where} has {len(unknown):,} ids that are not in the graph, such as {ids[unknown[0]].as_py()!r}."
+        )
+    return positions
+
+
+def check_top_links(store: Store, relation: Relation, scorer: str | None) -> None:
+    pairs = store.nodes[relation.src]["count"] * store.nodes[relation.dst]["count"]
+    if pairs > (limit := _MAX_PAIRS["mlp" if scorer == "mlp" else "product"]):
+        raise UserError(
+            f"Finding every node's top links would score {pairs:.1e} pairs, and the limit is {limit:.0e}. "
+            "Give candidates in predict.pairs, or set predict.embeddings and search those with a vector index."
+        )
+
+
+@dataclass(frozen=True)
+class Predictor:
+    model: Model
+    labels: Labels | None
+    states: States
+    embeddings: bool = False
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        has_classes = self.labels is not None and self.labels.objective != "regression"
+        return {"classes": json.dumps(self.labels.classes.to_pylist())} if self.labels and has_classes else {}
+
+    @torch.no_grad()
+    def columns(self, rows: Sequence[np.ndarray], inputs: np.ndarray | None = None) -> dict[str, pa.Array]:
+        """For examples whose nodes are these rows of the states."""
+        spec, index = self.model.spec, [torch.tensor(end) for end in rows]
+        own = None if inputs is None else torch.tensor(inputs, dtype=torch.float32)
+        outputs = self.model.read_out(
+            self.states, [end[:, None] for end in index] if spec.level == "link" else index, own
+        )
+        if not torch.isfinite(outputs).all():
+            raise RunError(
+                "The model's outputs are not finite on this graph, so no predictions were written."
+            )
+        predicted, probabilities = spec.objective.decode(outputs)
+        columns = {"prediction": self.labels.decode(predicted) if self.labels else pa.array(predicted)}
+        if probabilities is not None:
+            columns["probabilities"] = _vectors(probabilities)
+        if self.embeddings:
+            ends = [
+                self.states[Slot(name, self.model.embedding)][end]
+                for name, end in zip(spec.ends, index, strict=True)
+            ]
+            columns["embedding"] = _vectors(torch.cat(ends, dim=1).numpy())
+        return columns
+
+
+def _node_blocks(store: Store, node_type: str, size: int) -> Iterator[tuple[np.ndarray, pa.ChunkedArray]]:
+    rows = store.rows(node_type)
+    for start in range(0, max(len(rows), 1), size):
+        ids = rows.slice(start, start + size)["id"]
+        yield np.arange(start, start + len(ids)), ids
+
+
+def node_tables(predictor: Predictor, store: Store, node_type: str) -> Iterator[pa.Table]:
+    size = max(1, min(ROWS, (1 << 24) // predictor.model.spec.objective.width))
+    for nodes, ids in _node_blocks(store, node_type, size):
+        yield pa.table({"id": ids, **predictor.columns([nodes])})
+
+
+def embedding_tables(predictor: Predictor, store: Store) -> Iterator[pa.Table]:
+    """With two types there is a `type` column, and ids are text unless both types' are alike."""
+    types = list(dict.fromkeys(predictor.model.spec.ends))
+    alike = len({store.nodes[name]["id_type"] for name in types}) == 1
+    for name in types:
+        for nodes, ids in _node_blocks(store, name, ROWS):
+            rows = predictor.states[Slot(name, OUTPUT)].numpy()[nodes]
+            table = pa.table(
+                {"id": ids if alike else ids.cast(pa.large_string()), "embedding": _vectors(rows)}
+            )
+            yield table.append_column("type", pa.repeat(name, len(table))) if len(types) > 1 else table
+
+
+def edge_tables(predictor: Predictor, view: View, relation: Relation) -> Iterator[pa.Table]:
+    """A row for each row of the edge table, with its time if it has one, which tells parallel edges apart."""
+    store, features = view.store, view.matrix(relation)
+    for block in edge_blocks(store, relation, ROWS):
+        given = np.flatnonzero(block.given())
+        for start in range(0, max(len(given), 1), ROWS):
+            rows = given[start : start + ROWS]
+            src, dst = block.src[rows], block.dst[rows]
+            ends = {"src": store.ids(relation.src, src), "dst": store.ids(relation.dst, dst)}
+            time = {"time": block.values["time"].take(rows)} if "time" in block.values.column_names else {}
+            yield pa.table(
+                ends
+                | time
+                | predictor.columns([src, dst], None if features is None else features[block.start + rows])
+            )
+
+
+def pair_tables(
+    predictor: Predictor, store: Store, relation: Relation, table: PairTable, scratch: Path
+) -> Iterator[pa.Table]:
+    """A row for each of the user's pairs, in their order."""
+    wanted, nothing = [table.src, table.dst], np.empty(0, np.int32)
+    pieces = [
+        piece
+        for file in find_files(table.path)
+        for piece in open_pieces(file, table, wanted, Cutting(16 * ROWS, scratch))
+    ]
+    fields = settle_fields(pair_fields(*wanted), pieces)
+
+    def scored(src: np.ndarray, dst: np.ndarray) -> pa.Table:
+        ends = {"src": store.ids(relation.src, src), "dst": store.ids(relation.dst, dst)}
+        return pa.table(ends | predictor.columns([src, dst]))
+
+    yield scored(nothing, nothing)
+    for piece in pieces:
+        for batch in read_batches(piece, wanted):
+            pairs, _ = convert_batch(batch, piece, fields, table)
+            ends = zip((relation.src, relation.dst), pairs.columns, strict=True)
+            yield scored(
+                *(find_all(store, name, ids.combine_chunks(), str(piece.file)) for name, ids in ends)
+            )
+
+
+def top_link_tables(predictor: Predictor, view: View, relation: Relation, count: int) -> Iterator[pa.Table]:
+    model, store, graph = predictor.model, view.store, view.graph
+    src_states, dst_states = (predictor.states[Slot(name, OUTPUT)] for name in model.spec.ends)
+    for nodes, ids in _node_blocks(store, relation.src, _TOP_ROWS):
+        targets, outputs = top_links(model, graph, relation, nodes, src_states, dst_states, count)
+        rows, ranks = (targets >= 0).nonzero()
+        predicted, _ = model.spec.objective.decode(torch.from_numpy(outputs[rows, ranks, None]))
+        dst = store.ids(relation.dst, targets[rows, ranks])
+        yield pa.table(
+            {"src": ids.take(rows), "dst": dst, "prediction": predicted, "rank": (ranks + 1).astype(np.int32)}
+        )

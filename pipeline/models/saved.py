@@ -1,0 +1,120 @@
+"""A model on disk: `model.json` and `weights.safetensors`. It carries all it needs, and no pickle."""
+
+import json
+import os
+import sys
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from gnn.graph import Graph
+from gnn.model import Model, ModelSpec
+from gnn.options import Options
+from gnn.schema import GRAPH, Relation
+from pipeline.errors import UserError
+from pipeline.features.dataset import Encoding
+from pipeline.features.matrices import View, encode_store
+from pipeline.ingestion.plan import Kinds
+from pipeline.store.artifact import FORMAT, check_format, checksum, fingerprint
+from pipeline.store.graph_store import Store
+from pipeline.workers import Workers
+
+CARD, WEIGHTS = "model.json", "weights.safetensors"
+ALLOWED = "GRAPHMILL_ALLOW_CLASSES"
+
+
+class Card(Options):
+    format: int = FORMAT
+    spec: ModelSpec
+    encoding: Encoding
+    feature_dtype: str
+    edges: tuple[tuple[Relation, str], ...]  # how each relation was read
+
+
+def describe_edges(store: Store) -> tuple[tuple[Relation, str], ...]:
+    return tuple(
+        (relation, f"{'un' * (not facts['weighted'])}weighted and {'un' * facts['undirected']}directed")
+        for relation, facts in store.relations.items()
+    )
+
+
+def make_importable(code: str | None) -> None:
+    """Last on the path, so that a user's files can't shadow installed packages."""
+    if code and code not in sys.path:
+        sys.path.append(code)
+
+
+def model_graph(spec: ModelSpec, view: View) -> Graph:
+    return view.graph.with_master() if spec.options.has_master else view.graph
+
+
+def save_model(folder: Path, card: Card, weights: dict[str, Tensor]) -> None:
+    (folder / CARD).write_text(card.model_dump_json())
+    (folder / WEIGHTS).write_bytes(save(weights))
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    folder: Path
+    card: Card
+
+    @classmethod
+    def open(cls, folder: Path, allowed: Collection[str] = ()) -> "SavedModel":
+        """Refuses a model made of a user's class unless `allowed` or the environment names it."""
+        try:
+            values = json.loads((folder / CARD).read_bytes())
+            check_format(values.get("format"), folder / CARD)
+            card = Card.model_validate(values)
+        except (OSError, ValueError) as error:
+            raise UserError(
+                f"{folder} holds no Graphmill model: its {CARD} is missing or damaged."
+            ) from error
+        options = card.spec.options
+        if options.is_custom and options.kind not in (*allowed, *os.environ.get(ALLOWED, "").split(",")):
+            raise UserError(
+                f"This model runs the class {options.kind}, and loading it would import that code. If you trust it, "
+                f"name it as model.kind in the config, or set {ALLOWED}={options.kind}."
+            )
+        return cls(folder, card)
+
+    @property
+    def name(self) -> str:
+        return fingerprint(checksum(self.folder / CARD), checksum(self.folder / WEIGHTS))
+
+    @property
+    def kinds(self) -> Kinds:
+        tables = self.card.encoding.by_owner.items()
+        return {
+            owner: {encoder.name.casefold(): encoder.kind for encoder in columns} for owner, columns in tables
+        }
+
+    def load(self) -> Model:
+        model = Model(self.card.spec)
+        try:
+            model.load_state_dict(load_file(self.folder / WEIGHTS))
+        except (OSError, SafetensorError, RuntimeError) as error:
+            raise UserError(
+                f"{self.folder / WEIGHTS} is damaged, or doesn't fit the model's class: {error}"
+            ) from error
+        return model.eval()
+
+    def view(self, store: Store, workers: Workers) -> View:
+        """The store through this model's encoders, never through ones fitted to it."""
+        card, found = self.card, dict(describe_edges(store))
+        for relation, reading in card.edges:
+            if found.get(relation) != reading:
+                raise UserError(
+                    f"The model was trained on {reading} edges {'graph.nodes.graph' if GRAPH in relation else tuple(relation)}, "
+                    f"and in this graph they are {found.get(relation, 'missing')}."
+                )
+        if extra := set(found) - set(dict(card.edges)):
+            raise UserError(
+                f"The model knows nothing of the edges {tuple(extra.pop())}. Remove them, or train again."
+            )
+        return encode_store(
+            store, card.encoding, card.spec.options, card.spec.level, card.feature_dtype, workers
+        )

@@ -1,0 +1,80 @@
+"""From a config and its dataset to the description of a model."""
+
+import numpy as np
+
+from gnn.model import ModelSpec
+from gnn.schema import Relation
+from gnn.spectrum import largest_eigenvalue
+from gnn.tasks.objectives import Classification, Multilabel, Objective, Ranking, Regression
+from pipeline.config.job import Config, TaskConfig
+from pipeline.config.rules import unfit_metric
+from pipeline.errors import UserError, suggest
+from pipeline.features.dataset import Dataset
+from pipeline.features.labels import Labels
+from pipeline.features.matrices import View
+from pipeline.models.saved import Card, describe_edges
+
+
+def _named_weights(given: dict, labels: Labels) -> np.ndarray:
+    weights = np.ones(len(labels.names))
+    for name, weight in given.items():
+        text = str(name).lower() if isinstance(name, bool) else str(name)
+        if text not in labels.names:
+            raise UserError(
+                f"task.class_weights names {name!r}, which is no class. {suggest(text, labels.names)}"
+            )
+        weights[labels.names.index(text)] = weight
+    return weights
+
+
+def _objective(task: TaskConfig, labels: Labels | None, training: np.ndarray | None) -> Objective:
+    if labels is None or training is None:
+        return Ranking()
+    if labels.objective == "regression":
+        if task.class_weights:
+            raise UserError(
+                f"The label {task.label!r} is read as a number, so it has no classes to weigh. Set task.objective."
+            )
+        return Regression.fit(training, task.transform)
+    many = labels.objective == "multilabel"
+    counts = training.sum(axis=0) if many else np.bincount(training, minlength=len(labels.names))
+    weights = None
+    if isinstance(task.class_weights, dict):
+        weights = _named_weights(task.class_weights, labels)
+    elif task.class_weights:
+        weights = np.maximum(len(training) - counts * many, 1) / np.maximum(counts, 1)
+    if many:
+        return Multilabel(
+            width=len(counts),
+            weights=None if weights is None else tuple(weights),
+            never_empty=bool(training.any(axis=1).all()),
+        )
+    # A mean weight of 1 leaves the learning rate's meaning as it was.
+    scaled = None if weights is None else tuple(weights * counts.sum() / (weights * counts).sum())
+    # Among names, the rarer class is the one being looked for. Among numbers and flags it is the larger.
+    positive = int(counts[1] <= counts[0]) if labels.type == "large_string" else 1
+    return Classification(counts=tuple(counts.tolist()), weights=scaled, positive=positive)
+
+
+def describe_model(config: Config, dataset: Dataset, view: View) -> Card:
+    encoding, options, target = dataset.encoding, config.model_options, config.target
+    if problem := unfit_metric(config.train.metric, encoding.labels.objective if encoding.labels else "link"):
+        raise UserError(f"{problem}.")
+    graph = view.graph.with_master() if options.has_master else view.graph
+    if options.kind == "cheb" and options.laplacian == "combinatorial" and options.lambda_max is None:
+        [relation] = graph.schema.links
+        options = options.model_copy(update={"lambda_max": largest_eigenvalue(graph.adjacency[relation])})
+    spec = ModelSpec(
+        options=options,
+        graph=graph.schema,
+        level=config.task.level,
+        target=target,
+        objective=_objective(config.task, encoding.labels, dataset.array("train", "labels")),
+        symmetric=isinstance(target, Relation) and view.store.relations[target]["undirected"],
+    )
+    return Card(
+        spec=spec,
+        encoding=encoding,
+        feature_dtype=config.graph.feature_dtype,
+        edges=describe_edges(view.store),
+    )

@@ -1,0 +1,1 @@
+"""Getting started: the demo, a config from one's own tables, and graphs from other formats."""

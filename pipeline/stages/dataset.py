@@ -1,0 +1,33 @@
+"""The stage between a store and training: examples, encoders and feature matrices."""
+
+import logging
+from functools import partial
+
+from pipeline.config.job import Config
+from pipeline.features.dataset import Dataset, build_dataset
+from pipeline.features.matrices import View, encode_store
+from pipeline.store.artifact import fingerprint, publish
+from pipeline.store.graph_store import Store
+from pipeline.workers import Workers
+
+log = logging.getLogger("graphmill")
+
+
+def prepare(config: Config, store: Store, workers: Workers, fold: int | None = None) -> tuple[Dataset, View]:
+    features = [
+        [feature.model_dump(exclude={"matrix"}) for feature in table.features]
+        for table in config.graph.tables.values()
+    ]
+    task = config.task.model_dump(
+        mode="json", exclude={"class_weights", "transform", *["folds"] * (fold is None)}
+    )
+    path = config.root / "datasets" / fingerprint(store.artifact.name, task, features, fold)
+    dataset = Dataset(publish(path, partial(build_dataset, store, config, fold)))
+    view = encode_store(
+        store, dataset.encoding, config.model, config.task.level, config.graph.feature_dtype, workers, dataset
+    )
+    if (imputed := view.features.facts["imputed"]) and fold is None:
+        log.warning(
+            f"{sum(imputed.values()):,} missing values were imputed, in {', '.join(list(imputed)[:8])}"
+        )
+    return dataset, view

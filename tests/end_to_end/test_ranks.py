@@ -1,0 +1,163 @@
+"""Several ranks, as real processes."""
+
+import signal
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import pipeline
+from gnn.options import TrainOptions
+from pipeline import RunError
+from pipeline.api import start
+from pipeline.launch.ranks import run_on_ranks
+from pipeline.models.fitting import Fit
+from pipeline.models.specs import describe_model
+from pipeline.stages.dataset import prepare
+from tests.conftest import ROOT
+from tests.end_to_end.test_node_job import client_for
+from tests.jobs import COMMAND, command, communities, job_at, node_job, predictions, save_config, typed_job
+
+
+@pytest.fixture(autouse=True)
+def ranks_can_import_this_module(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+
+
+@dataclass
+class FirstStep:
+    """Reports the validation metrics, and then the gradient of the first batch."""
+
+    fits: list
+
+    def __call__(self, ranks, emit):
+        for fit in self.fits:
+            trainer = fit.trainer(ranks)
+            metrics, batch = trainer.validate(), next(trainer.loader.epoch(0))
+            trainer.step(batch)
+            gradient = {
+                name: value.grad.numpy()
+                for name, value in trainer.model.named_parameters()
+                if value.grad is not None
+            }
+            emit({"metrics": metrics, "gradient": gradient, "shares": ranks.gather(len(batch.labels))})
+
+
+def fit_for(config, *overrides):
+    with start(config, overrides) as job:
+        dataset, view = prepare(job.config, job.partition(), job.workers)
+    return Fit(
+        describe_model(job.config, dataset, view),
+        dataset,
+        view,
+        job.config.sampler,
+        job.config.train,
+        None,
+        None,
+        None,
+    )
+
+
+def test_uneven_shares_give_one_ranks_gradient_and_metrics(tmp_path):
+    nodes, _ = communities()
+    tiny = node_job(
+        tmp_path / "tiny",
+        nodes | {"part": ["train"] + ["val"] * 5 + [None] * 294},
+        task={"label": "colour", "split": "part"},
+    )
+    fits = [
+        fit_for(tiny, f"model.kind={kind}")
+        for kind in ("gcn", "gat", "gin", "sage", "mpnn", "graphnet", "cheb")
+    ]
+    fits += [
+        fit_for(tiny, "model.aggregator=max"),
+        fit_for(tiny, "model.aggregator=lstm"),
+        fit_for(typed_job(tmp_path / "typed")),
+    ]
+    for level in ("node", "edge", "link", "graph"):
+        config = job_at(level, tmp_path / level)
+        fits += [
+            fit_for(config, f"model.kind={kind}", "train.batch_size=7", "sampler.fanouts=[2,2]")
+            for kind in ("gcn", "gat", "graphnet")
+        ]
+    one, two = [], []
+    for ranks, events in ((1, one), (2, two)):
+        run_on_ranks(FirstStep(fits), TrainOptions(ranks=ranks, device="cpu"), tmp_path, events.append)
+    assert two[0]["shares"] == [1, 0]
+    assert [4, 3] in [event["shares"] for event in two]
+    for alone, shared in zip(one, two, strict=True):
+        assert shared["metrics"] == pytest.approx(alone["metrics"], rel=1e-3)
+        torch.testing.assert_close(shared["gradient"], alone["gradient"], rtol=1e-3, atol=1e-5)
+
+
+def test_the_whole_job_on_two_ranks(tmp_path):
+    one, two = (
+        pipeline.run(node_job(tmp_path / str(ranks)), f"train.ranks={ranks}", "train.epochs=5")
+        for ranks in (1, 2)
+    )
+    assert two["metrics"]["test"] == pytest.approx(one["metrics"]["test"], rel=1e-3)
+    np.testing.assert_allclose(
+        *(np.stack(predictions(result)["probabilities"]) for result in (one, two)), atol=1e-3
+    )
+
+
+def _dies(ranks, emit):
+    if ranks.rank == 1:
+        signal.raise_signal(signal.SIGKILL)
+    time.sleep(600)
+
+
+def test_a_lost_rank_ends_the_others(tmp_path):
+    before = set(psutil.Process().children())
+    with pytest.raises(RunError, match="Rank 1 ended"):
+        run_on_ranks(_dies, TrainOptions(ranks=2, device="cpu"), tmp_path, print)
+    assert set(psutil.Process().children()) <= before
+
+
+def weights(folder):
+    [path] = folder.glob("work/models/*/weights.safetensors")
+    return load_file(path)
+
+
+@pytest.mark.parametrize(("ranks", "how"), [(2, signal.SIGKILL), (1, signal.SIGKILL), (1, signal.SIGTERM)])
+def test_a_killed_run_leaves_no_process_and_resumes(ranks, how, tmp_path):
+    train = {"epochs": 60, "patience": 60, "batch_size": 32, "ranks": ranks}
+    broken, unbroken = (node_job(tmp_path / name, train=train) for name in ("broken", "unbroken"))
+    path = save_config(tmp_path / "broken", broken)
+    (tmp_path / "broken" / "pipeline.py").write_text(
+        "raise SystemExit('the working folder is not on the path')"
+    )
+    with subprocess.Popen(
+        [Path(COMMAND[0]).with_name("graphmill"), "run", path], cwd=tmp_path / "broken"
+    ) as process:
+        while not any(tmp_path.glob("broken/work/checkpoints/*.safetensors")):
+            assert process.poll() is None
+            time.sleep(0.01)
+        children = psutil.Process(process.pid).children(recursive=True)
+        listening = {
+            connection.laddr.ip
+            for child in children
+            for connection in child.net_connections()
+            if connection.status == "LISTEN"
+        }
+        process.send_signal(how)
+    assert len(children) == (ranks if ranks > 1 else 0)
+    assert listening <= {"127.0.0.1", "::1"}
+    assert all(child.status() == "zombie" for child in psutil.wait_procs(children, timeout=5)[1])
+    resumed = command("run", path)
+    assert "Resuming after epoch" in resumed.stderr
+    result = pipeline.run(unbroken)
+    torch.testing.assert_close(weights(tmp_path / "broken"), weights(tmp_path / "unbroken"), rtol=0, atol=0)
+    client = client_for(broken)
+    [run] = client.search_runs([client.get_experiment_by_name("test").experiment_id])
+    assert [metric.step for metric in client.get_metric_history(run.info.run_id, "train_loss")] == list(
+        range(60)
+    )
+    assert run.data.metrics["test_loss"] == result["metrics"]["test"]["loss"]
+    assert not list(tmp_path.rglob("*.partial"))

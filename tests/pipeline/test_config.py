@@ -1,0 +1,84 @@
+import re
+
+import pytest
+from pydantic import ValidationError
+
+from pipeline import UserError, load_config
+from pipeline.config.job import Config
+from pipeline.config.load import _keys
+from tests.conftest import ROOT
+from tests.jobs import write
+
+MINIMAL = "name: NO\ngraph:\n  nodes: n.csv\n  edges: {path: e.csv}\ntask: {level: node, label: y}\n"
+
+
+@pytest.fixture
+def path(tmp_path):
+    return write(tmp_path / "job.yaml", MINIMAL)
+
+
+def test_yaml_overrides_and_paths(path, tmp_path):
+    config = load_config(
+        path, ["train.lr=1e-3", "sampler.fanouts=[5, -1]", "graph.nodes.id=0", "cluster.memory=8GB"]
+    )
+    assert (config.name, config.train.lr, config.sampler.fanouts) == ("NO", 0.001, (5, -1))
+    assert (config.graph.nodes[0].id, config.cluster.memory) == (0, 8 * 10**9)
+    assert (config.graph.edges[0].path, config.root) == (str(tmp_path / "e.csv"), tmp_path / "work")
+    assert load_config(config, ["graph.edges.0.undirected=false"]) == config
+    with pytest.raises(ValidationError):
+        config.name = "other"
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("train.epoch=5", "train.epoch: unknown key. Did you mean 'epochs'"),
+        ("modle.kind=gcn", "Did you mean 'model'"),
+        ("graph.edges.undirectd=true", "Did you mean 'undirected'"),
+        ("graph.bad_rows=skip", "graph.edges.bad_rows"),
+        ("model.kind=gnc", "'gnc' is none of gcn"),
+        ("train.lr=fast", "train.lr: .*'fast'"),
+        ("train.lr", "not an override"),
+        ("task.split=[0.5,0.2,0.2]", "add up to 1"),
+        ("sampler.fanouts=[5]", "takes 2 hops"),
+        ("model.kind=cheb model.order=2 sampler.fanouts=[5,5]", "takes 4 hops"),
+        ("graph.nodes.features=[Y]", "cannot be a feature"),
+        ("task.level=edge graph.edges.weight=y", "feature or weight"),
+        ("task.level=link", "takes no label"),
+        ("task.level=graph", "needs graph.graphs"),
+        ("model.kind=gat model.hidden=10", "multiple of heads"),
+        ("model.kind=gcn model.aggregator=max", "option of sage"),
+        ("model.kind=graphnet model.routes=[nodes_to_master]", "master node"),
+        ("model.scorer=dot", "link tasks only"),
+        ("sampler.kind=weighted", "no edge table has a `weight`"),
+        ("task.objective=regression task.class_weights=balanced", "no classes"),
+        ("task.objective=regression train.metric=accuracy", "only loss, rmse"),
+        ("graph.edges.time=t graph.edges.repeats=sum", "cannot be merged"),
+    ],
+)
+def test_mistakes_are_named(path, overrides, message):
+    with pytest.raises(UserError, match=message):
+        load_config(path, overrides.split())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (MINIMAL + "name: again\n", "line 6.*duplicate key"),
+        ("name: x\n", "graph: this key is required"),
+        ("", "not a config"),
+    ],
+)
+def test_bad_files(text, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        load_config(write(tmp_path / "job.yaml", text))
+
+
+@pytest.mark.parametrize("example", sorted((ROOT / "conf").glob("*.yaml")), ids=lambda path: path.name)
+def test_the_examples_are_valid(example):
+    assert load_config(example).root.resolve().is_relative_to(ROOT / "work")
+
+
+def test_every_key_is_in_the_reference():
+    documented = set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "config.md").read_text()))
+    assert not {key for key in _keys(Config) if key[-1] not in documented and ".".join(key) not in documented}
