@@ -61,7 +61,7 @@ def map_and_sort(workload):
         with duckdb.connect() as database:
             started = time.perf_counter()
             database.read_parquet(path).create_view("edges")
-            database.execute(MAP_AND_SORT).to_arrow_table()
+            database.sql(MAP_AND_SORT).to_arrow_table()
             theirs.append(time.perf_counter() - started)
     return [f"{statistics.median(times[1:]):.2f}" for times in (ours, theirs)]
 

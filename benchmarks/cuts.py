@@ -3,30 +3,30 @@
 python -m benchmarks.cuts
 """
 
-import io
 import shutil
-from contextlib import redirect_stdout
 
+import numpy as np
 import pyarrow.parquet as pq
-import torch
+import pymetis
+from scipy.sparse import coo_array
 
 import pipeline
 from benchmarks.measure import print_header, print_row
 from benchmarks.public import PUBLIC, public_config
-from gnn.dgl_import import dgl
 
 PARTS = 8
 
 
 def metis(name, balance_edges):
-    src, dst = (
-        torch.tensor(column.to_numpy()) for column in pq.read_table(PUBLIC / name / "edges.parquet").columns
-    )
-    graph = dgl.to_bidirected(dgl.graph((src, dst)))
-    with redirect_stdout(io.StringIO()):
-        part = dgl.metis_partition_assignment(graph, PARTS, balance_edges=balance_edges)
-    src, dst = (part[end] for end in graph.edges())
-    return (src != dst).float().mean().item(), (dst.bincount().max() * PARTS / len(dst)).item()
+    src, dst = (column.to_numpy() for column in pq.read_table(PUBLIC / name / "edges.parquet").columns)
+    src, dst, nodes = src[src != dst], dst[src != dst], max(src.max(), dst.max()) + 1
+    matrix = coo_array((np.ones(len(src)), (src, dst)), (nodes, nodes))
+    matrix = (matrix + matrix.T).tocsr()
+    adjacency, degrees = pymetis.CSRAdjacency(matrix.indptr, matrix.indices), np.diff(matrix.indptr)
+    weights = degrees + 1 if balance_edges else None
+    part = np.array(pymetis.part_graph(PARTS, adjacency=adjacency, vweights=weights, recursive=False)[1])
+    owner = np.repeat(part, degrees)
+    return np.mean(owner != part[matrix.indices]), np.bincount(owner).max() * PARTS / len(owner)
 
 
 def ours(name, override):
@@ -52,7 +52,7 @@ if __name__ == "__main__":
         "Graphmill",
         "Graphmill, streaming",
         "METIS, balancing nodes",
-        "METIS, balancing edges too",
+        "METIS, balancing edges",
     )
     for name, *results in rows:
         print_row(name, *(f"{cut:.2%} ({balance:.2f})" for cut, balance in results))

@@ -6,9 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from pathlib import Path
 from typing import Any, TypeVar
 
 import dask.threaded
+import psutil
 from dask.callbacks import Callback
 from dask.system import CPU_COUNT
 
@@ -110,7 +112,7 @@ def connect(cluster: ClusterConfig) -> Iterator[Workers]:
 
 
 def _machine_memory() -> int:
-    """The smaller of the machine's memory and the container's limit."""
-    from distributed.system import MEMORY_LIMIT
-
-    return MEMORY_LIMIT
+    """The smaller of the machine's memory and the container's limit. Dask knows it too, but takes 0.3 s to import."""
+    files = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
+    limits = [file.read_text().strip() for file in files if file.exists()]
+    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])

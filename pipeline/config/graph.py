@@ -136,6 +136,7 @@ class GraphConfig(Options):
     graphs: GraphTable | None = None
     partitions: Annotated[int, Field(ge=1, le=MAX_PARTITIONS)] | None = None
     partitioner: Literal["auto", "kaminpar", "streaming", "hash"] = "auto"
+    max_imbalance: Annotated[float, Field(ge=1.05)] = 2.0
     feature_dtype: Literal["float32", "float16"] = "float32"
 
     @model_validator(mode="after")

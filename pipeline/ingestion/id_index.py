@@ -9,38 +9,38 @@ from pipeline.errors import UserError
 from pipeline.ingestion.ids import Fingerprints
 
 MAX_NODES = 2**31 - 2
-_AHEAD = 24
-_MAX_LOAD = 0.7
+_BATCH = 64
+_SMALL = 1 << 22  # ids. Up to here the table is kept sparse, so that few look-ups need a second probe.
 _LOW = 0xFFFFFFFF
 # A slot is two words, so that a look-up touches one cache line: the fingerprint's word, then its
 # check above (code + 1). The second word of an empty slot is 0.
 
 
 @njit(inline="always")
-def _home(slots: np.ndarray, word: int) -> int:
-    return (((mix(word) >> 34) & 0x3FFFFFFF) * len(slots)) >> 30
-
-
-@njit(inline="always")
-def _probe(slots: np.ndarray, word: int, check: int) -> int:
-    """The slot that holds the fingerprint, or the empty one where it belongs."""
-    slot = _home(slots, word)
-    while slots[slot, 1] != 0 and (slots[slot, 0] != word or (slots[slot, 1] >> 32) & _LOW != check):
-        slot = slot + 1 if slot + 1 < len(slots) else 0
-    return slot
+def _home(word: int, capacity: int) -> np.uint64:
+    """Unsigned, which spares every access Numba's test for a negative index."""
+    return np.uint64((((mix(word) >> 34) & 0x3FFFFFFF) * capacity) >> 30)
 
 
 @njit(nogil=True, cache=True)
 def _look_up(
     slots: np.ndarray, words: np.ndarray, checks: np.ndarray, size: int, add: bool, codes: np.ndarray
 ) -> int:
-    for row in range(len(words)):
-        prefetch(slots, 2 * _home(slots, words[min(row + _AHEAD, len(words) - 1)]))
-        slot = _probe(slots, words[row], checks[row])
-        if add and slots[slot, 1] == 0:
-            size += 1
-            slots[slot, 0], slots[slot, 1] = words[row], (np.int64(checks[row]) << 32) | size
-        codes[row] = (slots[slot, 1] & _LOW) - 1
+    homes, capacity = np.empty(_BATCH, np.uint64), len(slots)
+    for first in range(0, len(words), _BATCH):
+        count = min(_BATCH, len(words) - first)
+        for offset in range(count):
+            homes[offset] = _home(words[np.uint64(first + offset)], capacity)
+            prefetch(slots, 2 * np.int64(homes[offset]))
+        for offset in range(count):
+            row, slot = np.uint64(first + offset), homes[offset]
+            word, check = words[row], np.int64(checks[row]) << 32
+            while slots[slot, 1] != 0 and (slots[slot, 0] ^ word) | ((slots[slot, 1] ^ check) >> 32) != 0:
+                slot = slot + np.uint64(1) if slot + np.uint64(1) < np.uint64(capacity) else np.uint64(0)
+            if add and slots[slot, 1] == 0:
+                size += 1
+                slots[slot, 0], slots[slot, 1] = word, check | size
+            codes[row] = (slots[slot, 1] & _LOW) - 1
     return size
 
 
@@ -48,7 +48,9 @@ def _look_up(
 def _move(old: np.ndarray, slots: np.ndarray) -> None:
     for row in range(len(old)):
         if old[row, 1] != 0:
-            slot = _probe(slots, old[row, 0], (old[row, 1] >> 32) & _LOW)
+            slot = np.int64(_home(old[row, 0], len(slots)))
+            while slots[slot, 1] != 0:
+                slot = slot + 1 if slot + 1 < len(slots) else 0
             slots[slot, 0], slots[slot, 1] = old[row, 0], old[row, 1]
 
 
@@ -89,8 +91,9 @@ class IdIndex:
         while start < len(ids.words):
             # In steps, so that the table grows with the distinct ids and not with the rows.
             step = min(len(ids.words) - start, max(1 << 16, self.size // 8))
-            if self.size + step > _MAX_LOAD * len(self._slots):
-                old, self._slots = self._slots, np.zeros((2 * (self.size + step), 2), np.int64)
+            most, fresh = (0.4, 0.125) if self.size < _SMALL else (0.7, 0.45)  # shares of slots in use
+            if self.size + step > most * len(self._slots):
+                old, self._slots = self._slots, np.zeros((int((self.size + step) / fresh), 2), np.int64)
                 _move(old, self._slots)
             parts.append(self._codes(Fingerprints(*(part[start : start + step] for part in ids)), add=True))
             start += step

@@ -1,6 +1,8 @@
 """Choosing each node's partition, and its community within it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +13,11 @@ from gnn.hashing import mix
 from pipeline.config.graph import MAX_PARTITIONS, GraphConfig
 from pipeline.errors import UserError
 from pipeline.partitioning import multilevel
-from pipeline.partitioning.balance import Balancer
+from pipeline.partitioning.balance import TOLERANCE, Balancer
 from pipeline.partitioning.communities import find_communities
-from pipeline.partitioning.streaming import partition_coarsened
+from pipeline.partitioning.streaming import CoarseGraph
 from pipeline.partitioning.union import union
+from pipeline.store.csc import Csc
 from pipeline.store.ingested import Ingested
 from pipeline.store.shards import read_table
 from pipeline.workers import Workers
@@ -94,19 +97,61 @@ def assign(
     if method == "auto":
         needed = multilevel.BYTES_PER_EDGE * len(whole.rows) + multilevel.BYTES_PER_NODE * nodes
         method = "kaminpar" if needed <= 0.8 * workers.memory else "streaming"
-    if method == "streaming" or nodes >= _ORDER_FROM_NODES:
-        cap = int(loads[1].sum()) // (parts * _COMMUNITIES_PER_PARTITION)
-        community = find_communities(whole, loads[1], cap, rounds=10 if method == "streaming" else 4)
+    cap = int(loads[1].sum()) // (parts * _COMMUNITIES_PER_PARTITION)
+    if method == "streaming":
+        community = find_communities(whole, loads[1], cap, rounds=10, voters=128)
+    elif nodes >= _ORDER_FROM_NODES:
+        community = find_communities(whole, loads[1], cap, rounds=4, voters=24)
     if part is None:
-        if method == "kaminpar":
-            part = multilevel.partition_in_memory(
-                whole.blocks(), loads[1], None, parts, workers.cores, scratch
-            )
+        if method == "streaming":
+            divide = CoarseGraph(whole, community, workers.memory).partition
         else:
-            part = partition_coarsened(whole, community, loads[1], parts, workers, scratch)
-        balancer = Balancer(whole, part, parts, loads)
-        before = part.copy()
-        balancer.even_out()
-        if method == "streaming" or (part != before).any():
-            balancer.refine(rounds=6)
+            divide = partial(multilevel.partition_graph, whole)
+        part = _balanced(
+            whole,
+            partial(divide, parts, workers.cores, scratch),
+            parts,
+            loads,
+            config.max_imbalance,
+            method == "streaming",
+        )
     return Assignment(method, parts, part, community)
+
+
+def _cut(graph: Csc, part: np.ndarray) -> float:
+    crossing = (
+        np.count_nonzero(
+            part.take(sources) != np.repeat(part[start : start + len(offsets) - 1], np.diff(offsets))
+        )
+        for start, offsets, sources in graph.blocks()
+    )
+    return sum(crossing) / len(graph.rows)
+
+
+def _balanced(
+    graph: Csc,
+    divide: Callable[[np.ndarray], np.ndarray],
+    parts: int,
+    loads: np.ndarray,
+    max_imbalance: float,
+    is_rough: bool,
+) -> np.ndarray:
+    """Even in edges and in training nodes, unless that means slicing through a dense core.
+
+    A core with more edges than a partition shows as partitions with few nodes. It is then left
+    whole, if that saves most of the cut and stays within `max_imbalance`.
+    """
+
+    def attempt(weights: np.ndarray, edge_tolerance: float) -> np.ndarray:
+        part = divide(weights)
+        balancer = Balancer(graph, part, parts, loads, (TOLERANCE, edge_tolerance))
+        if balancer.even_out() or is_rough:
+            balancer.refine(rounds=6)
+        return part
+
+    even = attempt(loads[1], TOLERANCE)
+    if max_imbalance <= TOLERANCE or np.bincount(even, minlength=parts).min() > len(even) / parts / 2:
+        return even
+    # A row counts as an edge in the loads, so the cap on edges alone is a little lower.
+    relaxed = attempt(loads[1] + 4 * np.int64(loads[1].mean()), max_imbalance * (1 - 1 / loads[1].mean()))
+    return relaxed if _cut(graph, relaxed) < _cut(graph, even) / 3 else even

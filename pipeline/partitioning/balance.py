@@ -80,10 +80,12 @@ def _move(
 class Balancer:
     """`loads` is [kinds, nodes], the kind that matters most first. `part` is changed in place."""
 
-    def __init__(self, graph: Csc, part: np.ndarray, parts: int, loads: np.ndarray) -> None:
+    def __init__(
+        self, graph: Csc, part: np.ndarray, parts: int, loads: np.ndarray, tolerances: tuple[float, ...]
+    ) -> None:
         self.graph, self.part, self.loads = graph, part, loads
         self.totals = np.array([np.bincount(part, load, parts) for load in loads]).astype(np.int64)
-        self.caps = np.ceil(TOLERANCE * self.totals.mean(axis=1)).astype(np.int64)
+        self.caps = np.ceil(np.array(tolerances) * self.totals.mean(axis=1)).astype(np.int64)
 
     def _options(
         self, start: int, offsets: np.ndarray, sources: np.ndarray, closed: np.ndarray
@@ -92,15 +94,17 @@ class Balancer:
         _appraise(start, offsets, sources, self.part, closed, int(closed.argmin()), targets, gains)
         return targets, gains
 
-    def even_out(self) -> None:
+    def even_out(self) -> int:
         """Relieve overfull partitions of the nodes whose leaving costs least for the load they take along."""
+        moved = 0
         for kind, (totals, cap) in enumerate(zip(self.totals, self.caps, strict=True)):
             if (totals > cap).any():
                 options = [self._options(*block, totals >= cap) for block in self.graph.blocks()]
                 targets, gains = map(np.concatenate, zip(*options, strict=True))
                 nodes = np.flatnonzero((totals > cap)[self.part] & (self.loads[kind] > 0))
                 nodes = nodes[np.argsort(-gains[nodes] / self.loads[kind, nodes])]
-                _move(nodes, targets[nodes], self.part, self.loads, self.totals, self.caps, kind)
+                moved += _move(nodes, targets[nodes], self.part, self.loads, self.totals, self.caps, kind)
+        return moved
 
     def refine(self, rounds: int) -> None:
         """Move each node to where more of its neighbours are, if there is room."""

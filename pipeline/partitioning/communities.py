@@ -8,8 +8,7 @@ from gnn.intrinsics import prefetch
 from pipeline import progress
 from pipeline.store.csc import Csc
 
-_VOTERS = 128  # neighbours are stored in random order, so the first ones are a fair sample
-_SLOTS = 512
+_SLOTS = 512  # well above the number of voters
 _GROUP = 1024
 _SETTLED = 0.02
 
@@ -23,6 +22,7 @@ def _vote(
     loads: np.ndarray,
     totals: np.ndarray,
     cap: int,
+    voters: int,
     salt: int,
     wishes: np.ndarray,
 ) -> None:
@@ -31,11 +31,11 @@ def _vote(
         seen, votes, used = (
             np.empty(_SLOTS, np.int32),
             np.zeros(_SLOTS, np.int32),
-            np.empty(_VOTERS, np.int32),
+            np.empty(voters, np.int32),
         )
         for row in range(group * _GROUP, min(group * _GROUP + _GROUP, len(wishes))):
             node, distinct = start + row, 0
-            for edge in range(offsets[row], min(offsets[row + 1], offsets[row] + _VOTERS)):
+            for edge in range(offsets[row], min(offsets[row + 1], offsets[row] + voters)):
                 prefetch(labels, np.int64(sources[min(edge + 32, len(sources) - 1)]))
                 label = labels[sources[edge]]
                 slot = label & (_SLOTS - 1)
@@ -71,8 +71,11 @@ def _grant(
     return moved
 
 
-def find_communities(graph: Csc, loads: np.ndarray, cap: int, rounds: int) -> np.ndarray:
-    """A label for each node, from 0 with no gaps. The loads under one label add up to `cap` at most."""
+def find_communities(graph: Csc, loads: np.ndarray, cap: int, rounds: int, voters: int) -> np.ndarray:
+    """A label for each node, from 0 with no gaps. The loads under one label add up to `cap` at most.
+
+    A node hears its first `voters` neighbours. They are stored in random order, so that is a fair sample.
+    """
     nodes = len(loads)
     labels, totals = np.arange(nodes, dtype=np.int32), loads.astype(np.int64)
     # Nodes vote in parallel on labels that stand still, a small share of them at a time.
@@ -84,7 +87,9 @@ def find_communities(graph: Csc, loads: np.ndarray, cap: int, rounds: int) -> np
                 for first in range(0, len(offsets) - 1, step):
                     part = offsets[first : first + step + 1]
                     wishes = np.empty(len(part) - 1, np.int32)
-                    _vote(start + first, part, sources, labels, loads, totals, cap, turn << 32, wishes)
+                    _vote(
+                        start + first, part, sources, labels, loads, totals, cap, voters, turn << 32, wishes
+                    )
                     moved += _grant(start + first, wishes, labels, loads, totals, cap)
             update(turn + 1, rounds)
             if moved <= _SETTLED * nodes:

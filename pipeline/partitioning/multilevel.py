@@ -7,10 +7,16 @@ import kaminpar
 import numpy as np
 from numba import njit
 
-IMBALANCE = 0.03
+from pipeline.store.csc import Csc
+
+IMBALANCE = 0.04
 # Its peak, measured with some room to spare.
 BYTES_PER_EDGE, BYTES_PER_NODE = 20, 120
-_QUICK_FROM_EDGES = 8_000_000
+_CONTEXTS = {
+    "eco": 500_000,
+    "default": 8_000_000,
+    "fast": np.inf,
+}  # the best that is quick up to so many edges
 _NO_EDGE_WEIGHTS, _32_BIT_IDS = 1, 8  # bits of the format's version word
 
 
@@ -26,13 +32,17 @@ def _without_loops(start: int, offsets: np.ndarray, sources: np.ndarray, counts:
     return kept[:size]
 
 
-def partition_in_memory(
+def partition_graph(graph: Csc, parts: int, threads: int, scratch: Path, loads: np.ndarray) -> np.ndarray:
+    return partition_blocks(graph.blocks(), None, parts, threads, scratch, loads)
+
+
+def partition_blocks(
     blocks: Iterable[tuple[int, np.ndarray, np.ndarray]],
-    loads: np.ndarray,
     edge_weights: np.ndarray | None,
     parts: int,
     threads: int,
     scratch: Path,
+    loads: np.ndarray,
 ) -> np.ndarray:
     """Balances `loads` over a symmetric graph. A graph with edge weights must have no self-loop."""
     path, nodes = scratch / "graph.parhip", len(loads)
@@ -54,5 +64,5 @@ def partition_in_memory(
     graph = kaminpar.load_graph(str(path), kaminpar.GraphFileFormat.PARHIP)
     path.unlink()
     kaminpar.reseed(0)
-    context = kaminpar.fast_context() if edges >= _QUICK_FROM_EDGES else kaminpar.default_context()
+    context = kaminpar.context_by_name(next(name for name, most in _CONTEXTS.items() if edges <= most))
     return np.array(kaminpar.KaMinPar(threads, context).compute_partition(graph, parts, IMBALANCE), np.int16)

@@ -7,9 +7,8 @@ from numba import njit
 
 from gnn.hashing import draw, unit
 from gnn.intrinsics import prefetch
-from pipeline.partitioning.multilevel import partition_in_memory
+from pipeline.partitioning.multilevel import partition_blocks
 from pipeline.store.csc import Csc
-from pipeline.workers import Workers
 
 _BYTES_PER_PAIR = 256  # both directions, our sorting and KaMinPar's levels, in half of the budget
 _FEWEST_PAIRS = 1 << 16
@@ -61,15 +60,19 @@ def _coarse_pairs(graph: Csc, labels: np.ndarray, limit: int) -> tuple[np.ndarra
     return pairs, counts
 
 
-def partition_coarsened(
-    graph: Csc, labels: np.ndarray, loads: np.ndarray, parts: int, workers: Workers, scratch: Path
-) -> np.ndarray:
-    pairs, counts = _coarse_pairs(graph, labels, max(workers.memory // _BYTES_PER_PAIR, _FEWEST_PAIRS))
-    pairs = np.concatenate([pairs, (pairs << 32) | (pairs >> 32)])
-    order = np.argsort(pairs)
-    coarse_loads = np.bincount(labels, loads).astype(np.int64)
-    offsets = np.searchsorted(pairs[order], np.arange(len(coarse_loads) + 1) << 32)
-    block = 0, offsets, pairs[order].astype(np.int32)
-    weights = np.tile(counts, 2)[order]
-    del pairs, order
-    return partition_in_memory([block], coarse_loads, weights, parts, workers.cores, scratch)[labels]
+class CoarseGraph:
+    def __init__(self, graph: Csc, labels: np.ndarray, memory: int) -> None:
+        pairs, counts = _coarse_pairs(graph, labels, max(memory // _BYTES_PER_PAIR, _FEWEST_PAIRS))
+        pairs = np.concatenate([pairs, (pairs << 32) | (pairs >> 32)])
+        order = np.argsort(pairs)
+        pairs, self._weights, self._labels = pairs[order], np.tile(counts, 2)[order], labels
+        self._block = (
+            0,
+            np.searchsorted(pairs, np.arange(int(labels.max()) + 2) << 32),
+            pairs.astype(np.int32),
+        )
+
+    def partition(self, parts: int, threads: int, scratch: Path, loads: np.ndarray) -> np.ndarray:
+        """Each node goes where its community does."""
+        totals = np.bincount(self._labels, loads)
+        return partition_blocks([self._block], self._weights, parts, threads, scratch, totals)[self._labels]

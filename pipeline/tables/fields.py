@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 from pipeline.config.graph import Column, Table
 from pipeline.errors import UserError
 from pipeline.tables import values as convert
+from pipeline.tables.columnar import ParquetPiece
 from pipeline.tables.piece import BadRow, Batch, Piece
 from pipeline.tables.reader import read_batches
 from pipeline.tables.times import LOOKS_LIKE_A_DATE, find_format, to_time
@@ -19,7 +21,6 @@ from pipeline.tables.values import TEXT, ColumnError, Converted, is_list, is_num
 MAX_ID_BYTES = 4096
 MAX_WIDTH = 1 << 17
 SAMPLE_ROWS = 20_000
-_SAMPLE_PIECES = 8
 # With currency signs, units or grouped digits it is still meant as a number, and mustn't become a category.
 _MEANT_AS_NUMBER = r"^[-+(−]?\s?[$€£¥]?\s?[-+]?[0-9.,]*[0-9]([0-9.,' \x{a0}\x{202f}]*[0-9])?\.?([eE][-+]?[0-9]+)?\s?[%$€£)]?$"
 _PROBLEMS = {
@@ -119,18 +120,24 @@ def _settle(field: Field, sample: pa.Array, declared: bool) -> Field:
 def settle_fields(fields: Sequence[Field], pieces: Sequence[Piece]) -> list[Field]:
     """Each field's kind, format and width, from the first of its values."""
     settled: dict[int, Field] = {}
-    for number, piece in enumerate(sampled := pieces[:: len(pieces) // _SAMPLE_PIECES + 1]):
-        batch = next(read_batches(piece, [field.column for field in fields]), None)
-        for index, field in enumerate(fields):
-            if batch is not None and index not in settled:
-                column = batch.columns[index]
+    # A quick look settles most. Only a column that is blank so far is followed through the files.
+    head = [
+        replace(piece, batch_rows=min(piece.batch_rows, SAMPLE_ROWS))
+        for piece in pieces[:1]
+        if isinstance(piece, ParquetPiece)
+    ]
+    searched: list[Piece] = [*head, *pieces]
+    for piece in searched:
+        waiting = [index for index in range(len(fields)) if index not in settled]
+        if not waiting:
+            break
+        for batch in islice(read_batches(piece, [fields[index].column for index in waiting]), 1):
+            for index, column in zip(waiting, batch.columns, strict=True):
                 present = pc.not_equal(column, "") if column.type == TEXT else column.is_valid()
                 sample = column.take(pc.indices_nonzero(present)[:SAMPLE_ROWS])
-                if len(sample) or number == len(sampled) - 1:
-                    with _blaming(piece, field):
-                        settled[index] = _settle(field, sample, declared=batch.delimiter is None)
-        if len(settled) == len(fields):
-            break
+                if len(sample) or is_numeric(column.type) or piece is searched[-1]:
+                    with _blaming(piece, fields[index]):
+                        settled[index] = _settle(fields[index], sample, declared=batch.delimiter is None)
     return [
         settled.get(index) or _settle(field, pa.array([], TEXT), False) for index, field in enumerate(fields)
     ]
