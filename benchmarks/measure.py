@@ -8,6 +8,7 @@ import tempfile
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
@@ -30,7 +31,7 @@ def run_python(*arguments, environment=()):
         while process.poll() is None:
             with (
                 suppress(psutil.Error, OSError, StopIteration),
-                open(f"/proc/{process.pid}/status") as status,
+                Path(f"/proc/{process.pid}/status").open() as status,
             ):
                 own = next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))
                 peak = max(

@@ -1,4 +1,4 @@
-"""Ingest and partitioning under an 8 GB budget, checked against the generator. A billion edges need 60 GB of disk.
+"""Ingest and partitioning under an 8 GB budget, checked against the generator.
 
 python -m benchmarks.scale [hundred-million billion text]
 """

@@ -93,7 +93,8 @@ class Encoder(nn.Module):
 
     def plan(self, fanouts: Sequence[int] | None = None) -> list[Fanouts]:
         """What each step reads, nearest the seeds first. With no fanouts, all neighbours."""
-        remaining, plan = list(fanouts or ()), []
+        remaining = list(fanouts or ())
+        plan: list[Fanouts] = []
         for step in reversed(self.steps):
             links = [relation for relation in step.relations if GRAPH not in (relation.src, relation.dst)]
             fanout = remaining.pop(0) if links and remaining else ALL_NEIGHBOURS

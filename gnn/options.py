@@ -20,10 +20,12 @@ Activation = Literal["relu", "elu", "gelu", "sigmoid"]
 Pooling = Literal["sum", "mean", "max"]
 Level = Literal["node", "edge", "link", "graph"]
 Metric = Literal[
-    "loss", "accuracy", "macro_f1", "micro_f1", "roc_auc", "average_precision", "rmse", "mae", "r2", "mrr", "hits_at_10"
+    "loss", "accuracy", "macro_f1", "micro_f1", "roc_auc", "average_precision",
+    "rmse", "mae", "r2", "mrr", "hits_at_10",
 ]  # fmt: skip
 Route = Literal[
-    "nodes_to_edges", "edges_to_nodes", "nodes_to_master", "edges_to_master", "master_to_nodes", "master_to_edges"
+    "nodes_to_edges", "edges_to_nodes",
+    "nodes_to_master", "edges_to_master", "master_to_nodes", "master_to_edges",
 ]  # fmt: skip
 
 ALL_NEIGHBOURS = -1

@@ -16,7 +16,9 @@ _DROPOUT = 2
 
 
 class Step(nn.Module):
-    """Reads the states in `reads` over `relations`, and returns those in `writes` for the hop's destinations."""
+    """Reads the states in `reads` over `relations`, and returns those in `writes` for the hop's
+    destinations.
+    """
 
     fusable = True  # whether it reads its sources only through the block's reductions
 
@@ -39,7 +41,7 @@ class Finish(nn.Module):
         super().__init__()
         self.options, self.is_output = options, is_output
         self.bias = nn.Parameter(torch.zeros(width))
-        self.norm = None
+        self.norm: nn.Module | None = None
         if options.normalize == "layer" and not is_output:
             self.norm = nn.LayerNorm(width, bias=False)
         elif options.normalize == "batch" and not is_output:

@@ -53,7 +53,10 @@ class BlockLoader:
 
 @dataclass(frozen=True)
 class OpenGraph:
-    """Nodes are numbered by their place in the store. At link level, held-out links are not among the edges."""
+    """Nodes are numbered by their place in the store.
+
+    At link level, held-out links are not among the edges.
+    """
 
     view: View
     dataset: Dataset
@@ -77,7 +80,9 @@ class OpenGraph:
         return Examples(nodes, keys, labels)
 
     def to_dgl(self) -> Any:
-        """The whole graph in memory, with `feat`, `weight`, `label` and `train_mask`, `val_mask`, `test_mask`."""
+        """The whole graph in memory, with `feat`, `weight`, `label` and `train_mask`, `val_mask`,
+        `test_mask`.
+        """
         graph = self.view.graph
         edges = {
             tuple(relation): (
@@ -102,9 +107,9 @@ class OpenGraph:
         count = len(self.view.store.rows(target))
         for split in SPLITS:
             if (given := self.dataset.array(split, "labels")) is not None:
-                labels, rows = torch.tensor(given), torch.tensor(self.dataset.array(split, "stored")).long()
-                data.setdefault("label", labels.new_zeros(count, *labels.shape[1:]))[rows] = labels
-                data[f"{split}_mask"] = torch.zeros(count, dtype=torch.bool).index_fill_(0, rows, True)
+                labels, places = torch.tensor(given), torch.tensor(self.dataset.array(split, "stored")).long()
+                data.setdefault("label", labels.new_zeros(count, *labels.shape[1:]))[places] = labels
+                data[f"{split}_mask"] = torch.zeros(count, dtype=torch.bool).index_fill_(0, places, True)
         return whole
 
     def loader(

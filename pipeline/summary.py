@@ -25,7 +25,8 @@ def _graph(graph: dict[str, Any]) -> Iterator[tuple[str, str]]:
             "Partitions",
             (
                 f"{graph['partitions']} by {graph['partitioner']}: {graph['edge_cut']:.1%} of edges cut, "
-                f"{graph['halo_nodes']:,} halo nodes; the largest has {graph['edge_balance']:.2f}x the mean in edges "
+                f"{graph['halo_nodes']:,} halo nodes; "
+                f"the largest has {graph['edge_balance']:.2f}x the mean in edges "
                 f"and {graph['training_balance']:.2f}x in training nodes"
             ),
         )
@@ -40,7 +41,8 @@ def _details(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for nodes in result["node_types"]:
         yield (
             "Nodes",
-            f"{nodes['type']}: {nodes['count']:,}, with {nodes['id_type']} ids and {nodes['width']} feature values each",
+            f"{nodes['type']}: {nodes['count']:,}, "
+            f"with {nodes['id_type']} ids and {nodes['width']} feature values each",
         )
     for edges in result["relations"]:
         merged = f"repeats: {edges['repeats']}"

@@ -112,7 +112,10 @@ def connect(cluster: ClusterConfig) -> Iterator[Workers]:
 
 
 def _machine_memory() -> int:
-    """The smaller of the machine's memory and the container's limit. Dask knows it too, but takes 0.3 s to import."""
+    """The smaller of the machine's memory and the container's limit.
+
+    Dask knows it too, but takes 0.3 s to import.
+    """
     files = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
     limits = [file.read_text().strip() for file in files if file.exists()]
     return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])

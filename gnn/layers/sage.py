@@ -53,7 +53,10 @@ class MaxSAGE(SAGE):
 
 
 class LstmSAGE(SAGE):
-    """AGG is an LSTM's last state. Neighbours come in random order in training, and in key order in scoring."""
+    """AGG is an LSTM's last state.
+
+    Neighbours come in random order in training, and in key order in scoring.
+    """
 
     fusable = False
 

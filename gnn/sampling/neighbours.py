@@ -1,6 +1,7 @@
 """Neighbour sampling without replacement, straight into CSC."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numba import njit, prange
@@ -58,7 +59,7 @@ def _uniform(
 
 
 @njit(inline="always")
-def _stored_id(visible: int, gaps: np.ndarray) -> int:
+def _stored_id(visible: int, gaps: np.ndarray) -> Any:
     """The stored id of an edge that is numbered as if the hidden ones didn't exist."""
     return visible + np.searchsorted(gaps, visible, side="right") if len(gaps) else visible
 
@@ -86,7 +87,7 @@ def _lowest(
         most = 1 + max([offsets[row + 1] - offsets[row] for row in rows])
         priorities, chosen = np.empty(most), np.empty(most, np.int64)
         for row in rows:
-            wanted, held = offsets[row + 1] - offsets[row], 0
+            wanted, held = int(offsets[row + 1] - offsets[row]), 0
             for position in range(degrees[row]):
                 edge, priority = _stored_id(starts[row] + position, gaps), 0.0
                 if wanted < degrees[row] and len(weights):
@@ -95,7 +96,7 @@ def _lowest(
                     prefetch(keys, np.int64(indices[min(edge + _AHEAD, len(indices) - 1)]))
                     priority = unit(mix(keys[indices[edge]] ^ streams[row]))
                 if held <= wanted or priority < priorities[wanted]:
-                    slot = min(held, wanted)
+                    slot = held if held < wanted else wanted
                     while slot and priorities[slot - 1] > priority:
                         priorities[slot], chosen[slot] = priorities[slot - 1], chosen[slot - 1]
                         slot -= 1

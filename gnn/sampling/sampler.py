@@ -111,7 +111,8 @@ class Sampler:
     def _renumber(
         self, destinations: dict[str, np.ndarray], neighbours: dict[Relation, np.ndarray]
     ) -> tuple[dict[str, np.ndarray], dict[Relation, np.ndarray]]:
-        sources, indices = {}, {}
+        sources = {}
+        indices: dict[Relation, np.ndarray] = {}
         for name, slots in self._slots.items():
             relations = [relation for relation in neighbours if relation.src == name]
             if name in destinations or relations:

@@ -38,7 +38,10 @@ class PairMlp(nn.Module):
 
 
 class Product(nn.Module):
-    """Link scores h_u · h_v + b, or h_u W · h_v + b. Ends are [links, 1, width] and [links, candidates, width]."""
+    """Link scores h_u · h_v + b, or h_u W · h_v + b.
+
+    Ends are [links, 1, width] and [links, candidates, width].
+    """
 
     def __init__(self, hidden: int, bilinear: bool, symmetric: bool) -> None:
         super().__init__()

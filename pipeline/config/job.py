@@ -37,7 +37,8 @@ class TaskConfig(Options):
             self.label is not None or self.objective or self.class_weights or self.folds
         ):
             raise ValueError(
-                "a link task predicts whether an edge exists, and takes no label, objective, class_weights or folds. "
+                "a link task predicts whether an edge exists, and takes no label, objective, "
+                "class_weights or folds. "
                 "For a label on each edge, use level: edge"
             )
         if self.class_weights and self.objective == "regression":

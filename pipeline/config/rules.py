@@ -48,7 +48,10 @@ def conflicts(config: "Config") -> Iterator[str]:
         if edges.repeats not in (None, "keep") and config.has_own_values(edges):
             yield "edges with their own label, split, time or features cannot be merged; remove `repeats`"
     if sampler.fanouts is not None and model.hops and len(sampler.fanouts) != model.hops:
-        yield f"sampler.fanouts has {len(sampler.fanouts)} entries, and this model takes {model.hops} hops: give one each"
+        yield (
+            f"sampler.fanouts has {len(sampler.fanouts)} entries, "
+            f"and this model takes {model.hops} hops: give one each"
+        )
     if sampler.kind == "weighted" and all(
         edges.weight is None and edges.repeats != "sum" for edges in graph.edges
     ):

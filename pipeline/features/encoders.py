@@ -91,14 +91,8 @@ class Numbers(Options):
             if feature.impute == "zero" or method in ("row", "unit")
             else average(values, axis=0)
         )
-        plain = cls(
-            name=feature.name,
-            kind=kind,
-            method=method,
-            fill=fill,
-            knots=knots,
-            flags_missing=bool(missing.any()),
-        )
+        fitted = {"name": feature.name, "kind": kind, "method": method, "fill": fill, "knots": knots}
+        plain = cls.model_validate(fitted | {"flags_missing": bool(missing.any())})
         if method not in ("standard", "log", "minmax"):
             return plain
         values = plain._warp(values)
@@ -177,7 +171,7 @@ class Categories(Options):
             [("counts", "descending"), ("values", "ascending")]
         )
         if len(counts) <= _MAX_ONE_HOT:
-            return cls(name=feature.name, vocabulary=sorted(counts["values"].to_pylist()))
+            return cls(name=feature.name, vocabulary=tuple(sorted(counts["values"].to_pylist())))
         return cls(name=feature.name, vocabulary=counts["values"][:_COMMON].to_pylist(), hashed=_HASHED)
 
     def encode(self, column: pa.Array, out: np.ndarray) -> int:

@@ -61,7 +61,11 @@ def edge_blocks(store: Store, relation: Relation, size: int = _BLOCK_EDGES) -> I
         if store.relations[relation]["reverse_of"]:
             ends.reverse()
         yield EdgeBlock(
-            int(start), src, dst, rows.slice(start, stop), pair_keys(*ends, relation.src == relation.dst)
+            int(start),
+            src,
+            dst,
+            rows.slice(start, stop),
+            pair_keys(ends[0], ends[1], relation.src == relation.dst),
         )
 
 
@@ -136,7 +140,8 @@ def _link_rows(store: Store, relation: Relation, task: TaskConfig) -> Rows:
     possible = len(keys) * (store.nodes[relation.dst]["count"] - within_type)
     if links and links > _MAX_DENSITY * possible:
         raise UserError(
-            f"{links:,} of the {possible:,} possible pairs are links, which leaves no negatives to learn from. "
+            f"{links:,} of the {possible:,} possible pairs are links, "
+            "which leaves no negatives to learn from. "
             "To predict a value for each pair, use task.level: edge."
         )
     return Rows.join(parts)

@@ -111,7 +111,8 @@ def fit_labels(values: pa.Array, given_type: str | None, objective: str | None, 
     ):
         wanted = "2" if objective == "binary" else f"from 2 to {MAX_CLASSES:,}"
         raise UserError(
-            f"The label {column!r} has {len(classes):,} distinct values ({classes[:3].to_pylist()}), and the task "
+            f"The label {column!r} has {len(classes):,} distinct values "
+            f"({classes[:3].to_pylist()}), and the task "
             f"needs {wanted}. Check task.label and task.objective."
         )
     kind = "multilabel" if is_list else "binary" if len(classes) == 2 else "multiclass"

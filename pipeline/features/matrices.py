@@ -78,11 +78,13 @@ def _check_columns(store: Store, owner: str | Relation, encoders: Sequence[Encod
     for encoder in encoders:
         if encoder.name.casefold() not in stored:
             raise UserError(
-                f"The model needs the feature {encoder.name!r}, which the config doesn't list. {suggest(encoder.name, stored)}"
+                f"The model needs the feature {encoder.name!r}, which the config doesn't list. "
+                f"{suggest(encoder.name, stored)}"
             )
         if (kind := stored[encoder.name.casefold()][1]) != encoder.kind:
             raise UserError(
-                f"The model reads {encoder.name!r} as a {encoder.kind}, and here it is a {kind}. Set its `kind`."
+                f"The model reads {encoder.name!r} as a {encoder.kind}, and here it is a {kind}. "
+                "Set its `kind`."
             )
 
 
@@ -95,7 +97,8 @@ def _build(
     workers: Workers,
     folder: Path,
 ) -> dict[str, Any]:
-    encoders, imputed = encoding.by_owner, {}
+    encoders = encoding.by_owner
+    imputed: dict[str, int] = {}
     # A relation's reverse has the same columns.
     encoders |= {
         relation: encoders[Relation(*facts["reverse_of"])]

@@ -50,7 +50,7 @@ def _move(old: np.ndarray, slots: np.ndarray) -> None:
         if old[row, 1] != 0:
             slot = np.int64(_home(old[row, 0], len(slots)))
             while slots[slot, 1] != 0:
-                slot = slot + 1 if slot + 1 < len(slots) else 0
+                slot = slot + 1 if slot + 1 < len(slots) else np.int64(0)
             slots[slot, 0], slots[slot, 1] = old[row, 0], old[row, 1]
 
 

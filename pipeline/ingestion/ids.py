@@ -4,7 +4,7 @@ An integer's fingerprint is the integer, whether it came as a number or as its p
 Other text gets a hash: among 2^31 ids, two share one with a chance below 10^-10.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +30,7 @@ class Fingerprints(NamedTuple):
 
 
 @njit(inline="always")
-def _integer(data: np.ndarray, start: int, stop: int, whole_floats: bool) -> tuple[int, int]:
+def _integer(data: np.ndarray, start: int, stop: int, whole_floats: bool) -> tuple[Any, int]:
     """The bits and the sign of a plainly spelled integer in [-2^63, 2^64), or a check of TEXT."""
     if whole_floats and stop - start > 2 and data[stop - 1] == _ZERO and data[stop - 2] == _POINT:
         stop -= 2

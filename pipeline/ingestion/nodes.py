@@ -18,8 +18,10 @@ from pipeline.tables.values import TEXT
 class NodeSet:
     """Its shards hold a row for each node in the order of their codes: the node table's, then the rest."""
 
-    def __init__(self, folder: Path, columns: pa.Table, given_type: pa.DataType | None) -> None:
-        self.folder, self.given_type = folder, given_type
+    def __init__(
+        self, folder: Path, columns: pa.Table, given_type: pa.DataType | None, whole_floats: bool
+    ) -> None:
+        self.folder, self.given_type, self.whole_floats = folder, given_type, whole_floats
         self.index = IdIndex()
         self.listed = 0
         self.counts: list[int] = []
@@ -68,6 +70,7 @@ class NodeSet:
             "count": len(keys),
             "listed": self.listed,
             "id_type": str(id_type),
+            "whole_floats": self.whole_floats,
             "shards": self.counts,
         }
 

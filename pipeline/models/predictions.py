@@ -40,7 +40,8 @@ def find_all(store: Store, node_type: str, ids: pa.Array, where: str) -> np.ndar
     positions = store.find(node_type, ids)
     if len(unknown := np.flatnonzero(positions < 0)):
         raise UserError(
-            f"{where} has {len(unknown):,} ids that are not in the graph, such as {ids[unknown[0]].as_py()!r}."
+            f"{where} has {len(unknown):,} ids that are not in the graph, "
+            f"such as {ids[unknown[0]].as_py()!r}."
         )
     return positions
 
@@ -50,7 +51,8 @@ def check_top_links(store: Store, relation: Relation, scorer: str | None) -> Non
     if pairs > (limit := _MAX_PAIRS["mlp" if scorer == "mlp" else "product"]):
         raise UserError(
             f"Finding every node's top links would score {pairs:.1e} pairs, and the limit is {limit:.0e}. "
-            "Give candidates in predict.pairs, or set predict.embeddings and search those with a vector index."
+            "Give candidates in predict.pairs, "
+            "or set predict.embeddings and search those with a vector index."
         )
 
 

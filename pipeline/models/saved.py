@@ -14,7 +14,7 @@ from torch import Tensor
 from gnn.graph import Graph
 from gnn.model import Model, ModelSpec
 from gnn.options import Options
-from gnn.schema import GRAPH, Relation
+from gnn.schema import Relation
 from pipeline.errors import UserError
 from pipeline.features.dataset import Encoding
 from pipeline.features.matrices import View, encode_store
@@ -76,7 +76,8 @@ class SavedModel:
         options = card.spec.options
         if options.is_custom and options.kind not in (*allowed, *os.environ.get(ALLOWED, "").split(",")):
             raise UserError(
-                f"This model runs the class {options.kind}, and loading it would import that code. If you trust it, "
+                f"This model runs the class {options.kind}, and loading it would import that code. "
+                "If you trust it, "
                 f"name it as model.kind in the config, or set {ALLOWED}={options.kind}."
             )
         return cls(folder, card)
@@ -108,7 +109,7 @@ class SavedModel:
         for relation, reading in card.edges:
             if found.get(relation) != reading:
                 raise UserError(
-                    f"The model was trained on {reading} edges {'graph.nodes.graph' if GRAPH in relation else tuple(relation)}, "
+                    f"The model was trained on {reading} edges {tuple(relation)}, "
                     f"and in this graph they are {found.get(relation, 'missing')}."
                 )
         if extra := set(found) - set(dict(card.edges)):

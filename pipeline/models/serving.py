@@ -64,7 +64,8 @@ class Scorer:
         spec = self.model.spec
         if spec.level == "edge" and spec.target in self.saved.card.encoding.by_owner:
             raise UserError(
-                "This model reads each edge's own features, which a pair of ids lacks. Use `graphmill predict`."
+                "This model reads each edge's own features, which a pair of ids lacks. "
+                "Use `graphmill predict`."
             )
         with self._lock:
             arrays = [pa.array(column.astype(str) if column.dtype == object else column) for column in ids]

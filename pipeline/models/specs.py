@@ -33,7 +33,8 @@ def _objective(task: TaskConfig, labels: Labels | None, training: np.ndarray | N
     if labels.objective == "regression":
         if task.class_weights:
             raise UserError(
-                f"The label {task.label!r} is read as a number, so it has no classes to weigh. Set task.objective."
+                f"The label {task.label!r} is read as a number, so it has no classes to weigh. "
+                "Set task.objective."
             )
         return Regression.fit(training, task.transform)
     many = labels.objective == "multilabel"

@@ -200,11 +200,11 @@ def _dgl_columns(
     return columns, list(columns), labels, rows
 
 
-def read_dgl(path: Path) -> Imported:
+def read_dgl(source: Path) -> Imported:
     from gnn.dgl_import import dgl
 
     try:
-        graphs, extras = dgl.load_graphs(str(path))
+        graphs, extras = dgl.load_graphs(str(source))
     except dgl.DGLError as error:
         raise ValueError("it was not written by dgl.save_graphs") from error
     many, graph = len(graphs) > 1, Imported()
@@ -236,7 +236,9 @@ def read_dgl(path: Path) -> Imported:
         options = {
             "features": features,
             "weight": is_weighted and "weight",
-            "undirected": relation[0] == relation[2] and np.array_equal(*pairs) and not is_weighted,
+            "undirected": relation[0] == relation[2]
+            and np.array_equal(pairs[0], pairs[1])
+            and not is_weighted,
         }
         if typed:
             options |= dict(

@@ -1,6 +1,7 @@
 """Graphs from other tools' formats, written as Parquet tables and a config."""
 
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,7 @@ def import_graph(source: str | Path, folder: str | Path) -> Path:
     source, folder = Path(source).absolute(), Path(folder).absolute()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder} is not empty. Name a new folder.")
+    reader: Callable[[Path], formats.Imported]
     if source.is_file():
         reader = formats.read_dgl
     elif any(source.glob("*_A.txt")):

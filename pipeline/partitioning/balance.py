@@ -21,7 +21,9 @@ def _appraise(
     targets: np.ndarray,
     gains: np.ndarray,
 ) -> None:
-    """For each node, the best other partition that isn't closed, and how many cut edges a move there saves."""
+    """For each node, the best other partition that isn't closed, and how many cut edges a move there
+    saves.
+    """
     rows = len(offsets) - 1
     for group in prange((rows + _GROUP - 1) // _GROUP):
         votes, used = np.zeros(len(closed), np.int64), np.empty(len(closed) + 1, np.int16)

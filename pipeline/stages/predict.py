@@ -49,7 +49,8 @@ def check_outputs(config: Config, store: Store) -> None:
             and (not folder.is_dir() or any(folder.iterdir()))
         ):
             raise UserError(
-                f"{folder} holds files that Graphmill didn't write, and would be replaced. Change predict.output."
+                f"{folder} holds files that Graphmill didn't write, and would be replaced. "
+                "Change predict.output."
             )
     if config.predict.pairs:
         find_files(config.predict.pairs.path)
@@ -102,7 +103,8 @@ def _replace(
                 *marker["files"],
             }:
                 raise UserError(
-                    f"{folder / min(foreign)} is not Graphmill's, and would be deleted. Move it, then run again."
+                    f"{folder / min(foreign)} is not Graphmill's, and would be deleted. Move it, "
+                    "then run again."
                 )
         try:
             (fresh / "scratch").mkdir(parents=True)
@@ -123,7 +125,8 @@ def predict(
     spec, settings = saved.card.spec, config.predict
     if (spec.level, spec.target) != (config.task.level, config.target):
         raise UserError(
-            f"The model is for a {spec.level} task on {spec.target!r}, and the config's is a {config.task.level} task on {config.target!r}."
+            f"The model is for a {spec.level} task on {spec.target!r}, "
+            f"and the config's is a {config.task.level} task on {config.target!r}."
         )
     check_outputs(config, store)
     view = saved.view(store, workers)

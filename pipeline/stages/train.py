@@ -2,6 +2,8 @@
 
 import json
 import logging
+import time
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -30,6 +32,7 @@ from pipeline.workers import Workers
 
 log = logging.getLogger("graphmill")
 _EVALUATION_ROWS = 1 << 16
+_QUIET_SECONDS = 10
 
 
 def users_code(config: Config) -> str | None:
@@ -82,6 +85,33 @@ def _measure(config: Config, saved: SavedModel, dataset: Dataset, view: View) ->
     return metrics
 
 
+class _Listener:
+    """Passes on what the leading rank reports: to the progress bar, the log and MLflow."""
+
+    def __init__(self, update: Callable[[int, int], None], run: Run | None) -> None:
+        self.update, self.run = update, run
+        self.epochs, self.said = 0, time.monotonic()
+
+    def __call__(self, event: dict[str, Any]) -> None:
+        if "progress" in event:
+            self.update(*event["progress"])
+        elif "resumed" in event:
+            self.epochs = len(event["resumed"])
+            log.info(f"Resuming after epoch {self.epochs}")
+            if self.run:
+                self.run.set_epochs(event["resumed"])
+        else:
+            self.epochs += 1
+            if self.run:
+                self.run.add_epoch(event["epoch"])
+            if time.monotonic() - self.said > _QUIET_SECONDS:
+                self.said = time.monotonic()
+                log.info(
+                    f"Epoch {self.epochs}: "
+                    + ", ".join(f"{name} {value:.4g}" for name, value in event["epoch"].items())
+                )
+
+
 def fit(config: Config, dataset: Dataset, view: View, run: Run | None = None) -> Artifact:
     """The model's artifact, whose facts hold its metrics."""
     path = _model_path(config, dataset, view)
@@ -93,18 +123,7 @@ def fit(config: Config, dataset: Dataset, view: View, run: Run | None = None) ->
         )
         job = Fit(card, dataset, view, config.sampler, config.train, checkpoint, folder, users_code(config))
         with progress.bar("Training") as update:
-
-            def on_event(event: dict[str, Any]) -> None:
-                if "progress" in event:
-                    update(*event["progress"])
-                elif "resumed" in event:
-                    log.info(f"Resuming after epoch {len(event['resumed'])}")
-                    if run:
-                        run.set_epochs(event["resumed"])
-                elif run:
-                    run.add_epoch(event["epoch"])
-
-            run_on_ranks(job, config.train, folder / "scratch", on_event)
+            run_on_ranks(job, config.train, folder / "scratch", _Listener(update, run))
         return {"metrics": _measure(config, SavedModel(folder, card), dataset, view)}
 
     return publish(path, build)

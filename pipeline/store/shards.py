@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -33,10 +34,15 @@ class Shards:
     def __len__(self) -> int:
         return sum(self.counts)
 
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return np.cumsum([0, *self.counts])
+
     def __iter__(self) -> Iterator[tuple[int, Path]]:
         """Each file, with the number of its first row."""
-        starts = np.cumsum([0, *self.counts]).tolist()
-        return ((starts[number], shard_path(self.folder, number)) for number in range(len(self.counts)))
+        return (
+            (int(start), shard_path(self.folder, number)) for number, start in enumerate(self._starts[:-1])
+        )
 
     @property
     def schema(self) -> pa.Schema:
@@ -47,19 +53,22 @@ class Shards:
         return sum(path.stat().st_size for _, path in self)
 
     def slice(self, start: int, stop: int) -> pa.Table:
-        parts = [
-            read_table(path).slice(max(start - first, 0), stop - max(start, first))
-            for (first, path), count in zip(self, self.counts, strict=True)
-            if first < stop and start < first + count
-        ]
+        starts, parts = self._starts, []
+        for number in range(np.searchsorted(starts, start, "right") - 1, np.searchsorted(starts[:-1], stop)):
+            first = max(start - starts[number], 0)
+            parts.append(
+                read_table(shard_path(self.folder, number)).slice(first, stop - starts[number] - first)
+            )
         return pa.concat_tables(parts) if parts else self.schema.empty_table()
 
     def take(self, rows: np.ndarray, columns: Sequence[str]) -> pa.Table:
         """These rows, in the order given."""
         order = np.argsort(rows, kind="stable")
         ordered, parts = rows[order], [self.schema.empty_table().select(columns)]
-        for (first, path), count in zip(self, self.counts, strict=True):
-            low, high = np.searchsorted(ordered, [first, first + count])
-            if high > low:
-                parts.append(read_table(path).select(columns).take(ordered[low:high] - first))
-        return pa.concat_tables(parts).take(np.argsort(order))
+        cuts = np.searchsorted(ordered, self._starts)
+        for number in np.flatnonzero(np.diff(cuts)).tolist():
+            mine = ordered[cuts[number] : cuts[number + 1]] - self._starts[number]
+            parts.append(read_table(shard_path(self.folder, number)).select(columns).take(mine))
+        back = np.empty_like(order)
+        back[order] = np.arange(len(order))
+        return pa.concat_tables(parts).take(back)

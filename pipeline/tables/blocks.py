@@ -59,8 +59,10 @@ def open_text(file: File, encoding: str) -> Iterator[IO[bytes]]:
 
 
 def _seekable(file: File, encoding: str, cutting: Cutting) -> File:
-    """The file itself if it is plain UTF-8, or else such a copy, which every core can read a part of."""
-    if file.compression is None and encoding == "utf-8":
+    """The file itself if it is local, plain UTF-8, or else such a copy, which every core can read a
+    part of.
+    """
+    if file.is_local and file.compression is None and encoding == "utf-8":
         return file
     copy = cutting.scratch / f"text-{uuid.uuid4().hex}"
     with open_text(file, encoding) as source, copy.open("wb") as target:

@@ -8,7 +8,6 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from fsspec.implementations.local import LocalFileSystem
 
 from pipeline.errors import UserError
 from pipeline.store.arrays import map_array
@@ -20,7 +19,7 @@ _PROBE_ROWS = 256
 
 def _open(file: File) -> IO[bytes]:
     # Arrow reads its own kind of file without taking the GIL.
-    return pa.OSFile(file.path) if isinstance(file.fs, LocalFileSystem) else file.open()
+    return pa.OSFile(file.path) if file.is_local else file.open()
 
 
 def _numbered(batches: Iterator[pa.RecordBatch], names: Sequence[str], first_row: int) -> Iterator[Batch]:
@@ -90,7 +89,7 @@ class ArrowPiece:
 
 def _ipc_batches(file: File) -> Iterator[pa.RecordBatch]:
     """An empty batch that carries the schema, then the file's."""
-    with pa.memory_map(file.path) if isinstance(file.fs, LocalFileSystem) else file.open() as source:
+    with pa.memory_map(file.path) if file.is_local else file.open() as source:
         is_stream = source.read(6) != b"ARROW1"
         source.seek(0)
         reader = pa.ipc.open_stream(source) if is_stream else pa.ipc.open_file(source)
@@ -117,7 +116,7 @@ class MatrixPiece:
 
 
 def open_matrix(file: File) -> np.ndarray:
-    if not isinstance(file.fs, LocalFileSystem):
+    if not file.is_local:
         raise UserError(f"{file} must be on a file system: a .npy matrix is mapped, not downloaded.")
     try:
         matrix = map_array(Path(file.path))

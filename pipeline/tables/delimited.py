@@ -14,7 +14,8 @@ from pipeline.config.graph import Column, Table
 from pipeline.tables.blocks import Block, Cutting, cut_blocks, not_text
 from pipeline.tables.dialect import COMMENT, SPACES, Dialect, find_dialect
 from pipeline.tables.files import File
-from pipeline.tables.piece import BadRow, Batch
+from pipeline.tables.piece import BadRow, Batch, fold
+from pipeline.tables.values import to_number
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class DelimitedPiece:
         rows = np.delete(rows, [row.number - 1 for row in ragged])
         wanted = [pc.ascii_trim_whitespace(columns[self.names.index(name)]) for name in names]
         ignored = self._not_data(columns)
+        if len(kept := np.flatnonzero(~ignored)) > 2 and _is_total(columns, kept):
+            ignored[kept[-1]] = True
         if ignored.any():
             wanted, rows = [column.filter(~ignored) for column in wanted], rows[~ignored]
         unreadable = [
@@ -89,6 +92,14 @@ class DelimitedPiece:
             comment = pc.match_substring_regex(fields[0], COMMENT)
             ignored[suspects] = pc.or_(pc.or_(blank, comment), pc.and_(header, self.dialect.has_header))
         return ignored
+
+
+def _is_total(columns: list[pa.Array], rows: np.ndarray) -> bool:
+    """Whether the last row is a spreadsheet's: it says so, and has the sum of some column."""
+    if fold(columns[0][rows[-1]].as_py()).rstrip(":") not in ("total", "totals", "grand total", "sum"):
+        return False
+    numbers = (to_number(column.take(rows), delimiter=";")[0].fill_null(0).to_numpy() for column in columns)
+    return any(values[-1] and np.isclose(values[-1], values[:-1].sum()) for values in numbers)
 
 
 def _single_spaces(data: bytes) -> bytes:

@@ -142,7 +142,9 @@ def _by_position(
             if _is_name(field, [other.fields[n] for other in below])
         ]
         usual = _USUAL_NAMES.intersection(map(fold, _header_names(row, delimiter)))
-        worded = " " in row.fields[0] or (delimiter == SPACES and len(row.fields) != width and 0 in named)
+        worded = bool(re.search(" |^sep=", row.fields[0])) or (
+            delimiter == SPACES and len(row.fields) != width and 0 in named
+        )
         is_title = worded and (row.filled == 1 < width or len(row.fields) != width)
         if (
             re.match(COMMENT, row.fields[0])

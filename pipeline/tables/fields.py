@@ -22,7 +22,10 @@ MAX_ID_BYTES = 4096
 MAX_WIDTH = 1 << 17
 SAMPLE_ROWS = 20_000
 # With currency signs, units or grouped digits it is still meant as a number, and mustn't become a category.
-_MEANT_AS_NUMBER = r"^[-+(−]?\s?[$€£¥]?\s?[-+]?[0-9.,]*[0-9]([0-9.,' \x{a0}\x{202f}]*[0-9])?\.?([eE][-+]?[0-9]+)?\s?[%$€£)]?$"
+_MEANT_AS_NUMBER = (
+    r"^[-+(\x{2212}]?\s?[$€£¥]?\s?[-+]?[0-9.,]*[0-9]([0-9.,' \x{a0}\x{202f}]*[0-9])?\.?"
+    r"([eE][-+]?[0-9]+)?\s?[%$€£)]?$"
+)
 _PROBLEMS = {
     "id": f"is blank, longer than {MAX_ID_BYTES} bytes, or a float that is no exact whole number",
     "weight": "is not a finite number of 0 or more",

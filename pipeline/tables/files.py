@@ -7,6 +7,8 @@ from typing import IO
 from urllib.parse import unquote, urlsplit
 
 import fsspec
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.utils import tokenize
 
 from pipeline.errors import UserError
 
@@ -41,7 +43,11 @@ class File:
     @property
     def version(self) -> str:
         """Changes when the file does."""
-        return self.fs.ukey(self.path)
+        return tokenize(self.fs.info(self.path))
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.fs, LocalFileSystem)
 
     @property
     def compression(self) -> str | None:
@@ -75,6 +81,7 @@ def find_files(location: str) -> list[File]:
     shown = without_secrets(location)
     try:
         fs, path = fsspec.url_to_fs(location)
+        fs.invalidate_cache()
         if fs.isfile(path):
             return [File(fs, path, fs.size(path), {})]
         # A folder whose own name has a `[` or `*` in it is still that folder.

@@ -40,7 +40,8 @@ class JsonPiece:
         rows = np.flatnonzero(pc.not_equal(lines, "")) + self.block.first_row
         if not len(rows):
             return
-        # Scalars are read as text, as in a CSV: Arrow would turn large ids into floats, and refuse 7 beside "a".
+        # Scalars are read as text, as in a CSV: Arrow would turn large ids into floats, and refuse 7
+        # beside "a".
         quoted = pc.replace_substring_regex(text, _BARE_VALUE, r'\1"\2"')[0].as_buffer()
         schema = pa.schema([(name, self.lists[name] or pa.large_string()) for name in names])
         try:

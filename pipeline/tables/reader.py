@@ -3,7 +3,7 @@
 import errno
 import lzma
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import pyarrow as pa
@@ -16,6 +16,12 @@ from pipeline.tables.delimited import delimited_pieces
 from pipeline.tables.files import File
 from pipeline.tables.json_lines import json_pieces
 from pipeline.tables.piece import Batch, Piece, match_column
+
+_BINARY: dict[str, Callable[[File, int], Sequence[Piece]]] = {
+    "parquet": parquet_pieces,
+    "arrow": arrow_pieces,
+    "npy": matrix_pieces,
+}
 
 
 @contextmanager
@@ -37,8 +43,7 @@ def open_pieces(file: File, table: Table, wanted: Sequence[Column], cutting: Cut
         elif file.format == "json":
             pieces = json_pieces(file, table, cutting)
         else:
-            opener = {"parquet": parquet_pieces, "arrow": arrow_pieces, "npy": matrix_pieces}[file.format]
-            pieces = opener(file, cutting.chunk_bytes)
+            pieces = _BINARY[file.format](file, cutting.chunk_bytes)
     for column in wanted if pieces else ():
         match_column(column, pieces[0].names, file)
     return pieces

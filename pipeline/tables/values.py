@@ -102,25 +102,25 @@ def to_number(values: pa.Array, decimal: str | None = None, delimiter: str | Non
             return values.cast(pa.float64()), None
         except pa.ArrowInvalid:
             pass  # blanks, commas or a bad row: the slower way below tells which
-    given = text = without_blanks(values)
-    if decimal == "," or (decimal is None and _has_decimal_commas(text, delimiter)):
-        text = pc.replace_substring(
-            null_where(text, mask(pc.match_substring(text, ".")) & (decimal is None)), ".", ""
-        )
-        text = pc.replace_substring(
-            null_where(text, matches(given, r"\.([0-9]{0,2}|[0-9]{4,})([^0-9]|$)")), ",", "."
-        )
-    elif decimal == ".":
-        text = pc.if_else(
-            matches(text, _GROUPED[:-1] + r"(\.[0-9]*)?$"), pc.replace_substring(text, ",", ""), text
-        )
+    given = without_blanks(values)
+    text = pc.replace_substring(pc.utf8_normalize(given, "NFKC"), "\N{MINUS SIGN}", "-")
+    point = decimal or ("," if _has_decimal_commas(text, delimiter) else ".")
+    group = "., '".replace(point, "")
+    # Without the option, a lone `1,234` is not taken for thousands unless a fraction shows which mark
+    # is which.
+    fraction = f"([{point}][0-9]*)" + "?" * bool(
+        decimal or matches(text, f"[{group}][0-9]{{3}}[{point}]").any()
+    )
+    grouped = matches(text, rf"^[-+]?[1-9][0-9]{{0,2}}(([{group}][0-9]{{3}})+{fraction}|([ '][0-9]{{3}})+)$")
+    text = pc.if_else(grouped, pc.replace_substring_regex(text, f"[{group}]", ""), text)
+    text = pc.replace_substring(null_where(text, matches(text, f"[{group}]")), point, ".")
     numbers = pc.ascii_ltrim(null_where(text, ~matches(text, NUMBER)), "+").cast(pa.float64())
     return numbers, failed(given, numbers)
 
 
 def _has_decimal_commas(text: pa.Array, delimiter: str | None) -> bool:
-    with_comma = text.filter(matches(text, r"^[-+]?[0-9]*,[0-9]+([eE][-+]?[0-9]+)?$"))
-    if len(with_comma) <= matches(text, r"\.").sum():
+    with_comma = text.filter(matches(text, r"^[-+]?[0-9. ']*,[0-9]+([eE][-+]?[0-9]+)?$"))
+    if len(with_comma) <= matches(text, r"\.[0-9]*$").sum():
         return False
     if delimiter != ";" and matches(with_comma, _GROUPED).all():
         raise ColumnError(

@@ -10,7 +10,9 @@ from pipeline.models.serving import Scorer
 
 
 class GraphmillModel(PythonModel):
-    """`model_config` has `store`, the graph to score in (the one trained on, by default), and `embeddings`."""
+    """`model_config` has `store`, the graph to score in (the one trained on, by default), and
+    `embeddings`.
+    """
 
     def load_context(self, context: Any) -> None:
         settings = context.model_config

@@ -1,18 +1,20 @@
 import json
+import re
 import subprocess
 import sys
 
 import pytest
 
 from pipeline.cli import main
+from tests.conftest import ROOT
 from tests.jobs import COMMAND, command, node_job, save_config, write
 
 # Python reports every connection, look-up and bind to this hook.
 WATCHED = """
 import sys
 def watch(event, arguments):
-    if event in ("socket.connect", "socket.sendto", "socket.getaddrinfo", "socket.gethostbyname", "socket.bind"):
-        print("NETWORK", event, arguments[event in ("socket.connect", "socket.sendto", "socket.bind")], file=sys.__stderr__)
+    if event.startswith("socket.") and event not in ("socket.__new__", "socket.gethostname"):
+        print("NETWORK", event, arguments, file=sys.__stderr__)
 sys.addaudithook(watch)
 import os
 del os.environ["MLFLOW_DISABLE_TELEMETRY"]
@@ -88,10 +90,22 @@ def test_two_runs_that_start_together_both_finish(tmp_path):
 
 
 def test_building_a_graph_loads_neither_torch_nor_mlflow(tmp_path):
-    script = "import sys, pipeline; pipeline.inspect(sys.argv[1]); assert not {'torch', 'mlflow', 'dgl'} & set(sys.modules)"
+    script = (
+        "import sys, pipeline; pipeline.inspect(sys.argv[1])\n"
+        "assert not {'torch', 'mlflow', 'dgl'} & set(sys.modules)"
+    )
     assert (
         subprocess.run(
             [sys.executable, "-c", script, save_config(tmp_path, node_job(tmp_path))], check=False
         ).returncode
         == 0
     )
+
+
+def test_the_python_in_the_docs_runs(tmp_path):
+    pages = [(ROOT / "docs" / name).read_text() for name in ("training.md", "python.md")]
+    code = "\n".join(
+        ["import pipeline; pipeline.demo()", *re.findall(r"(?s)```python\n(.*?)```", "\n".join(pages))]
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert printed.index("C-00007") < printed.index("C-00003") < printed.index("torch.Size")

@@ -103,7 +103,8 @@ def test_a_kill(config, stage, tmp_path):
     write(tmp_path / "e.parquet", communities(seed=1)[1])
     script = (
         "import os, sys, pipeline; from pipeline.workers import Workers; original = Workers.map\n"
-        "Workers.map = lambda self, label, *rest: (original(self, label, *rest), label == sys.argv[2] and os.kill(os.getpid(), 9))[0]\n"
+        "Workers.map = lambda self, label, *rest: (original(self, label, *rest), "
+        "label == sys.argv[2] and os.kill(os.getpid(), 9))[0]\n"
         "pipeline.partition(sys.argv[1])"
     )
     assert (

@@ -169,7 +169,8 @@ def test_a_repeated_node_id(tmp_path):
 
 
 def test_edges_keep_their_own_values(tmp_path):
-    text = "src,dst,kind,at\na,b,call,2024-01-01\na,b,call,2024-01-02\nb,a,call,2024-01-02\nc,c,text,2024-01-03\n"
+    text = "src,dst,kind,at\na,b,call,2024-01-01\na,b,call,2024-01-02\n"
+    text += "b,a,call,2024-01-02\nc,c,text,2024-01-03\n"
     table = {"path": write(tmp_path / "e.csv", text), "undirected": True, "features": ["kind"], "time": "at"}
     store = store_of(config_for(tmp_path, table, graph={"partitions": 2}, cluster={"memory": 1024}))
     [relation] = store.relations

@@ -7,6 +7,9 @@ import io
 import json
 import lzma
 from datetime import datetime
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import dask.dataframe as dd
 import numpy as np
@@ -61,6 +64,7 @@ NAMED = {
     "quoted": '"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-1],
     "trailing delimiter": "src,dst,weight\n" + BODY.replace("\n", ",\n"),
     "index column": pd.DataFrame(TABLE.to_pydict()).to_csv(),
+    "total row": CLEAN + "Total,,7.75\n",
     "joined files": CLEAN + CLEAN,
     "whole floats": "src,dst,weight\n1.0,2,0.5\n2.0,3,1.25\n3.0,1,2\n10.0,2,4\n",
 }
@@ -70,6 +74,7 @@ UNNAMED = {
     "konect": "% sym weighted\n% 4 4\n" + BODY.replace(",", " "),
     "title": "All the edges\n" + BODY,
     "semicolons": BODY.replace(",", ";").replace(".", ","),
+    "excel hint": "sep=,\n" + BODY,
     "a header after all": CLEAN,
 }
 
@@ -128,6 +133,20 @@ def test_other_formats(tmp_path):
         dd.from_pandas(frame, npartitions=2),
     ):
         assert edges_of(store_of(config_for(tmp_path, {"path": source, "weight": "weight"}))) == EDGES
+
+
+def test_a_url_whose_file_changes(tmp_path):
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    ) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        table = {"path": f"http://127.0.0.1:{server.server_port}/e.csv?signature=secret", "weight": "weight"}
+        for text, expected in ((CLEAN, EDGES), (CLEAN + "11,1,1\n", [*EDGES, (11, 1, 1)])):
+            write(tmp_path / "e.csv", text)
+            store = store_of(config_for(tmp_path, table), "cluster.memory=1024")
+            assert edges_of(store) == expected
+        server.shutdown()
+    assert "secret" not in (store.artifact.path / "manifest.json").read_text()
 
 
 def test_json_ids_are_never_floats(tmp_path):
@@ -237,6 +256,8 @@ def test_bad_rows(row, column, memory, tmp_path):
     [
         (["1.5", "NA", " 2 ", "", "+1e3", "-inf"], [1.5, None, 2, None, 1000, -np.inf]),
         (['"1,5"', '"2,25"', "3"], [1.5, 2.25, 3]),
+        (['"1,234.5"', '"2,000"', "\N{MINUS SIGN}3.5", "12 000"], [1234.5, 2000, -3.5, 12000]),
+        (['"1.234,5"', "2.000", '"0,5"'], [1234.5, 2000, 0.5]),
         (["True", "no", ""], [True, False, None]),
         (["00501", "10001", "NA"], ["00501", "10001", "NA"]),
         (['"[1, 2]"', "[3 4.5]"], [[1, 2], [3, 4.5]]),
@@ -255,6 +276,7 @@ def test_a_text_column_gets_its_kind(cells, expected, tmp_path):
     [
         (["1", "2", "3", "x4"], "row 5, column 'x'"),
         (["$5", "$6"], "row 2, column 'x'"),
+        (["1.5", "2.5", '"1,234"'], "row 4, column 'x'"),
         (['"1,234"', '"2,345"'], "`decimal`"),
         (["01/02/2024", "03/04/2024"], "`format`"),
         (["2024-01-01", "2024-02-31"], "row 3, column 'x'"),
