@@ -77,10 +77,11 @@ def citation():
         fixed = {
             "model.kind": kind,
             "model.hidden": 64,
-            "train.epochs": 200,
+            "train.epochs": 300,
             "train.patience": 50,
+            "train.metric": "loss",
         } | CITATION_MODELS[kind]
-        grid = list(product((0.0005, 0.002, 0.008), (0.5, 0.7)))
+        grid = list(product((0.0005, 0.002), (0.6, 0.8)))
         options = [
             fixed | {"train.weight_decay": decay, "model.dropout": rate, "model.input_dropout": rate}
             for decay, rate in grid
@@ -158,13 +159,13 @@ def minesweeper():
         folder / "nodes.parquet", "minesweeper", pq.read_table(folder / "splits.parquet").to_pydict()
     )
     config["model"] = {"layers": 6, "hidden": 32, "dropout": 0.1, "residual": True, "normalize": "layer"}
-    config |= {"sampler": {"kind": "full"}, "train": {"epochs": 200, "patience": 40}}
-    print_header("Minesweeper, ten splits", "AUC", "Published")
-    for kind, published in (("gcn", 89.8), ("gat", 92.0), ("sage", 93.5)):
+    config |= {"sampler": {"kind": "full"}, "train": {"epochs": 400, "patience": 80}}
+    print_header("Minesweeper", "Splits", "AUC", "Published")
+    for kind, splits, published in (("sage", 10, 93.5), ("gcn", 4, 89.8), ("gat", 2, 92.0)):
         results = run_all(
-            [(config, {"model.kind": kind, "task.split": f"split_{split}"}) for split in range(10)]
+            [(config, {"model.kind": kind, "task.split": f"split_{split}"}) for split in range(splits)]
         )
-        print_row(kind, spread(scores(results, "test", "roc_auc")), published)
+        print_row(kind, splits, spread(scores(results, "test", "roc_auc")), published)
 
 
 def constant(config, metric):

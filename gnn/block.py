@@ -8,13 +8,13 @@ from types import ModuleType
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from gnn import kernels
 from gnn.graph import Adjacency, Graph
 from gnn.hashing import draw, mix
 from gnn.kernels import fused, portable
 from gnn.kernels.activation import dropout
+from gnn.kernels.dense import is_sparse, linear
 from gnn.kernels.edges import Edges
 from gnn.options import Pooling
 from gnn.sampling.neighbours import Drawn
@@ -155,7 +155,11 @@ class Block:
 
     def source_scores(self, x: Tensor, vectors: Tensor) -> Tensor:
         """x_u · vector, for each edge and each of the vectors: [edges, heads]."""
-        reads_few_rows = kernels.on_host(x) and not x.requires_grad and len(self.edges) < 4 * len(x)
+        reads_few_rows = (
+            kernels.on_host(x)
+            and not x.requires_grad
+            and len(self.edges) < (1 if is_sparse(x) else 4) * len(x)
+        )
         return (fused if reads_few_rows else portable).source_scores(self.edges, x, vectors)
 
     def attend(
@@ -172,14 +176,14 @@ class Block:
         if rate:
             edge_streams, own_streams = self.streams()
             alpha, own_alpha = dropout(alpha, edge_streams, rate), dropout(own_alpha, own_streams, rate)
-        width, heads, head_width = weight.shape
+        _, heads, head_width = weight.shape
 
         def combine(x: Tensor, own: Tensor) -> Tensor:
             return torch.addcmul(self._reduce(x, alpha), own, own_alpha[:, :, None])
 
-        if self._projects_first(width, heads * head_width, heads):
+        if self._projects_first(x, heads * head_width, heads):
             x, own = (
-                (rows.float() @ weight.flatten(1)).unflatten(1, (heads, head_width)) for rows in (x, own)
+                linear(rows, weight.flatten(1).T).unflatten(1, (heads, head_width)) for rows in (x, own)
             )
             return combine(x, own)
         mixed = combine(x[:, None], own[:, None])
@@ -189,10 +193,11 @@ class Block:
         self, combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, own: Tensor, weight: Tensor
     ) -> Tensor:
         """combine(x, own) Wᵀ for a linear `combine`, with the product on whichever side is cheaper."""
-        if self._projects_first(weight.shape[1], weight.shape[0]):
-            return combine(functional.linear(x.float(), weight), functional.linear(own, weight))
-        return functional.linear(combine(x, own), weight)
+        if self._projects_first(x, len(weight)):
+            return combine(linear(x, weight), linear(own, weight))
+        return linear(combine(x, own), weight)
 
-    def _projects_first(self, width: int, out_width: int, heads: int = 1) -> bool:
-        saved = _SPARSE_COST * len(self.edges) * (heads * width - out_width)
-        return self.edges.num_src * width * out_width < saved
+    def _projects_first(self, x: Tensor, out_width: int, heads: int = 1) -> bool:
+        saved = _SPARSE_COST * len(self.edges) * (heads * x.shape[1] - out_width)
+        # Mostly zero rows cost little more than reading them.
+        return x.numel() * (min(out_width, _SPARSE_COST) if is_sparse(x) else out_width) < saved

@@ -13,6 +13,7 @@ from gnn.examples import Batches, Examples
 from gnn.graph import Graph
 from gnn.loader import Batch, Loader, feature_tables
 from gnn.model import Model, ModelSpec
+from gnn.optimizer import Adam
 from gnn.options import SamplerOptions, TrainOptions
 from gnn.sampling.negatives import Negatives
 from gnn.schema import Relation
@@ -83,9 +84,7 @@ class Trainer:
         self.best_weights: dict[str, Tensor] = {}
         self._features = feature_tables(graph)
         self._parallel = ranks.wrap(model)
-        self._optimizer = torch.optim.Adam(
-            model.parameters(), options.lr, weight_decay=options.weight_decay, fused=True
-        )
+        self._optimizer = Adam(model, options.lr, options.weight_decay)
         fanouts, size = sampler.fanouts_for(spec.options, spec.level), options.batch_size
         exact = graph.num_edges <= _SMALL_GRAPH_EDGES
         validation = evaluation_batches(spec, data.val, data.whole, max(size, 1 << 16) if exact else size)
@@ -100,7 +99,7 @@ class Trainer:
 
     def step(self, batch: Batch) -> Tensor:
         """One update. Returns this rank's summed loss."""
-        self._optimizer.zero_grad()
+        self.model.zero_grad()
         device = self.ranks.device
         # For users' layers, whose own dropout should resume as it would have gone on.
         with torch.random.fork_rng(
@@ -156,8 +155,7 @@ class Trainer:
         return -score if self.options.metric in LOWER_IS_BETTER else score, -figures.get("val_loss", 0.0)
 
     def state(self) -> dict[str, Tensor]:
-        groups = {"model": self.model.state_dict(), "best": self.best_weights}
-        groups |= {str(number): values for number, values in self._optimizer.state_dict()["state"].items()}
+        groups = {"model": self.model.state_dict(), "best": self.best_weights, **self._optimizer.state}
         return {
             f"{group}/{name}": value.cpu().clone()
             for group in groups
@@ -165,11 +163,12 @@ class Trainer:
         }
 
     def restore(self, state: dict[str, Tensor], history: History) -> None:
-        groups: dict[str, dict[str, Tensor]] = {}
-        for key, value in state.items():
-            group, name = key.split("/", 1)
-            groups.setdefault(group, {})[name] = value
-        self.model.load_state_dict(groups.pop("model"))
-        self.best_weights, self.history = groups.pop("best"), history
-        moments = {int(number): values for number, values in groups.items()}
-        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
+        weights = {
+            group: {name: state[f"{group}/{name}"] for name in self.model.state_dict()}
+            for group in ("model", "best")
+        }
+        self.model.load_state_dict(weights["model"])
+        self.best_weights, self.history = weights["best"], history
+        for group, values in self._optimizer.state.items():
+            for name, value in values.items():
+                value.copy_(state[f"{group}/{name}"])

@@ -5,6 +5,8 @@
 | `fused` | CPU states that need no gradient, such as stored features: Numba, reading rows in place |
 | `message_passing` | CPU states that need a gradient: DGL |
 | `portable` | every other device: plain torch operations |
+
+`activation` and `dense` make the same choice for the work on single rows.
 """
 
 import torch

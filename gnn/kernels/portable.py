@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from gnn.hashing import draw
+from gnn.kernels.dense import linear
 from gnn.kernels.edges import Edges
 
 
@@ -37,7 +38,7 @@ def maximum(edges: Edges, x: Tensor) -> Tensor:
 
 def source_scores(edges: Edges, x: Tensor, vectors: Tensor) -> Tensor:
     """out[e, h] = x[u] · vectors[h], u being the source of e."""
-    return (x.float() @ vectors.T).float().index_select(0, edges.indices)
+    return linear(x, vectors).float().index_select(0, edges.indices)
 
 
 def softmax(edges: Edges, scores: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gnn.block import Block
+from gnn.kernels.dense import linear
 from gnn.layers.weights import glorot
 
 _SLOPE = 0.2
@@ -41,7 +42,7 @@ class GAT(Attention):
         # a · W h = (Wᵀa) · h, so scoring a source doesn't need its projection.
         weight = self.weight.unflatten(1, self.shape)
         source, destination = (weight * self.source).sum(-1).T, (weight * self.destination).sum(-1).T
-        own_sending, receiving = functional.linear(own, torch.cat([source, destination])).chunk(2, dim=1)
+        own_sending, receiving = linear(own, torch.cat([source, destination])).chunk(2, dim=1)
         scores = block.source_scores(x, source) + block.edges.spread(receiving)
         if self.edge is not None:
             scores = scores + self.edge(block.features)

@@ -9,10 +9,10 @@ Horner's rule or Clenshaw's, so wide inputs never cross an edge.
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from gnn.block import Block
 from gnn.hop import Hop, States
+from gnn.kernels.dense import linear
 from gnn.layers.weights import glorot
 from gnn.options import ModelOptions
 from gnn.schema import Relation, Slot
@@ -34,9 +34,7 @@ class Expand(Step):
 
     def forward(self, hop: Hop, states: States) -> States:
         own = hop.own(self.reads[0].node_type, states[self.reads[0]])
-        products = (
-            functional.linear(own, torch.cat(list(self.weights))).float().chunk(len(self.writes), dim=1)
-        )
+        products = linear(own, torch.cat(list(self.weights))).float().chunk(len(self.writes), dim=1)
         return dict(zip(self.writes, products, strict=True))
 
 

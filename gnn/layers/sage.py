@@ -7,6 +7,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from gnn.block import Block
 from gnn.kernels.activation import ACTIVATIONS
+from gnn.kernels.dense import linear
 from gnn.layers.weights import glorot
 from gnn.options import Activation
 
@@ -24,8 +25,7 @@ class SAGE(nn.Module):
         return block.project(lambda x, _: block.mean(x), x, own[:0], self.neighbours)
 
     def forward(self, block: Block, x: Tensor, own: Tensor) -> Tensor:
-        out = self.aggregate(block, x, own)
-        return out.addmm_(own.to(out.dtype), self.own.T.to(out.dtype))
+        return linear(own, self.own, onto=self.aggregate(block, x, own))
 
 
 class SelfMeanSAGE(SAGE):

@@ -113,7 +113,7 @@ def _look_up(indices: np.ndarray, gaps: np.ndarray, edge_ids: np.ndarray, neighb
         for edge in prange(len(edge_ids)):
             edge_ids[edge] = _stored_id(edge_ids[edge], gaps)
     for edge in prange(len(edge_ids)):
-        prefetch(indices, edge_ids[min(np.int64(edge) + _AHEAD, len(edge_ids) - 1)])
+        prefetch(indices, edge_ids[np.minimum(np.int64(edge) + _AHEAD, len(edge_ids) - 1)])
         neighbours[edge] = indices[edge_ids[edge]]
 
 

@@ -78,6 +78,12 @@ def _classes(names: pa.Array, given: str | None) -> pa.Array:
     return names.sort()
 
 
+def _has_fractions(names: pa.Array) -> bool:
+    """Ingest judges a column by its first values, and those may all have been whole."""
+    numbers, bad = to_number(names, delimiter=";")
+    return not (bad is not None and bad.any()) and bool(np.any(np.asarray(numbers.drop_null()) % 1))
+
+
 def fit_labels(values: pa.Array, given_type: str | None, objective: str | None, column: object) -> Labels:
     """From every labelled row, so that a class seen only in the test rows still counts against the model."""
     if pa.types.is_floating(values.type):
@@ -94,7 +100,10 @@ def fit_labels(values: pa.Array, given_type: str | None, objective: str | None, 
             type="int64",
             flags=True,
         )
-    classes = _classes(pc.unique(values.flatten() if is_list else values).drop_null(), given_type)
+    names = pc.unique(values.flatten() if is_list else values).drop_null()
+    if objective is None and not is_list and given_type != "large_string" and _has_fractions(names):
+        return Labels(objective="regression")
+    classes = _classes(names, given_type)
     if (
         objective is None
         and not is_list

@@ -29,7 +29,7 @@ _MEANT_AS_NUMBER = (
 _PROBLEMS = {
     "id": f"is blank, longer than {MAX_ID_BYTES} bytes, or a float that is no exact whole number",
     "weight": "is not a finite number of 0 or more",
-    "number": "is not a number",
+    "number": "is not a number (for a feature of codes or names, set `kind: category`)",
     "boolean": "is not true or false",
     "time": "is not a time in the column's format",
     "vector": "is not a list of as many numbers as the other rows have",

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from urllib.parse import quote
 
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
+from sqlalchemy import URL
 
 from pipeline.config.job import Config
 from pipeline.errors import RunError
@@ -16,7 +16,7 @@ from pipeline.tables.files import without_secrets
 
 
 def local_uri(workdir: Path) -> str:
-    return f"sqlite:///{quote(str(workdir / 'mlflow.db'))}"
+    return URL.create("sqlite", database=str(workdir / "mlflow.db")).render_as_string()
 
 
 def tracking_uri(config: Config) -> str:

@@ -271,3 +271,12 @@ def test_cora(data, tmp_path):
         2708,
     )
     assert result["metrics"]["test"]["accuracy"] > 0.8
+
+
+def test_a_workdir_with_any_name(tmp_path):
+    folder = tmp_path / "my [work] 100%20 é?#'"
+    config = node_job(folder)
+    result = pipeline.run(config, "train.epochs=1")
+    assert pipeline.predict(config)["predictions"] == result["predictions"]
+    assert list(tmp_path.iterdir()) == [folder]
+    assert (folder / "work" / "mlflow.db").exists()

@@ -8,6 +8,7 @@ import torch
 
 from gnn import kernels
 from gnn.kernels import fused
+from gnn.kernels.dense import is_sparse
 from gnn.loader import feature_tables
 from gnn.options import ROUTES
 from gnn.sampling.sampler import Sampler
@@ -80,6 +81,14 @@ def check_all_ways(edges, options, folder):
 )
 def test_every_way_gives_the_dense_formula(options, width, weighted, tmp_path):
     check_all_ways(awkward(width, weighted), options, tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["gcn", "sage", "gat", "gin", "cheb"])
+def test_a_bag_of_words(kind, tmp_path):
+    edges = awkward(width=301)
+    edges.x[np.abs(edges.x) < 2.2] = 0
+    assert is_sparse(torch.tensor(edges.x))
+    check_all_ways(edges, {"kind": kind}, tmp_path)
 
 
 @pytest.mark.parametrize("options", EDGE_READERS, ids=name)

@@ -165,10 +165,12 @@ def test_a_complete_graph_has_no_negatives(tmp_path):
         (["007", "7"], "binary", ["007", "7"]),
         (["NA", "EU", "null"], "binary", ["EU", "NA"]),
         (["0.5", "2", "NA"], "regression", []),
+        (["1"] * 20_000 + ["2", "2.5"], "regression", []),
         (["-10", "3", "10"], "regression", []),
         (["\"['a b', 'c']\"", "[]", "['c']"], "multilabel", ["a b", "c"]),
         (['"[1, 0, 1]"', '"[0, 0, 1]"'], "multilabel", [0, 1, 2]),
     ],
+    ids=range(9),
 )
 def test_the_objective_is_read_from_the_label(cells, objective, classes, tmp_path):
     nodes = write(
