@@ -35,6 +35,19 @@ def _find_all(
     return np.array(found)
 
 
+@njit(cache=True)
+def sole_edges(
+    indptr: np.ndarray, indices: np.ndarray, keys: np.ndarray, src: np.ndarray, dst: np.ndarray
+) -> np.ndarray:
+    """The id of each pair's edge, or -1 where it has none or several."""
+    found = np.empty(len(src), np.int64)
+    for pair in range(len(src)):
+        edge = first_edge(indptr, indices, keys, src[pair], dst[pair])
+        is_repeated = edge >= 0 and edge + 1 < indptr[dst[pair] + 1] and indices[edge + 1] == src[pair]
+        found[pair] = -1 if is_repeated else edge
+    return found
+
+
 @dataclass(frozen=True)
 class _Losses:
     """How much degree a few nodes lose."""

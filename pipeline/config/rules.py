@@ -70,10 +70,8 @@ def conflicts(config: "Config") -> Iterator[str]:
         model.scorer or predict.top_k or negatives != (usual.negatives, usual.negatives_per_link)
     ):
         yield "model.scorer, the sampler's negatives and predict.top_k apply to link tasks only"
-    if predict.pairs and (
-        not isinstance(config.target, Relation) or (task.level == "edge" and table.features)
-    ):
-        yield "predict.pairs applies to link tasks, and to edge tasks whose edges have no features"
+    if predict.pairs and not isinstance(config.target, Relation):
+        yield "predict.pairs applies to link and edge tasks"
     if predict.pairs and (predict.top_k or predict.pairs.features):
         yield "predict.pairs takes neither features nor predict.top_k"
     if problem := unfit_metric(config.train.metric, "link" if task.level == "link" else task.objective):

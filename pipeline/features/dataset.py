@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from gnn.hashing import mix
 from gnn.options import Options
-from gnn.schema import Relation
+from gnn.schema import GRAPH, Relation
 from pipeline.config.graph import Table
 from pipeline.config.job import Config
 from pipeline.errors import UserError
 from pipeline.features.encoders import Encoder, fit_encoder, stored_features
-from pipeline.features.examples import LinkSplits, Rows, edge_blocks, task_rows
+from pipeline.features.examples import LinkSplits, Rows, edge_blocks, graphs_of_nodes, task_rows
 from pipeline.features.labels import Labels, fit_labels, unlabelled
 from pipeline.features.splits import TRAIN
 from pipeline.store.arrays import create_array, map_array, save_array, write_rows
@@ -118,6 +118,22 @@ def _fit_table(
     return TableEncoders(owner=owner, columns=tuple(columns))
 
 
+def _not_held_out(store: Store, target: str | Relation, rows: Rows) -> dict[str | Relation, np.ndarray]:
+    """The rows that statistics may see. A held-out graph takes its nodes and edges with it."""
+    shards = store.rows(target)
+    flags = np.ones(len(shards), bool)
+    flags[rows.stored[rows.splits != TRAIN]] = False
+    if "split" in shards.schema.names:  # a test row is one even before its label is known
+        flags &= shards.slice(0, len(shards))["split"].fill_null(TRAIN).to_numpy() == TRAIN
+    allowed = {target: flags}
+    if target == GRAPH:
+        allowed |= {name: flags[graphs] | (graphs < 0) for name, graphs in graphs_of_nodes(store).items()}
+        for relation in store.relations:
+            if relation.src in allowed and GRAPH not in relation:
+                allowed[relation] = allowed[relation.src][store.array(relation, "indices")]
+    return allowed
+
+
 def _labelled(store: Store, config: Config, rows: Rows) -> tuple[Rows, Labels, np.ndarray]:
     values: pa.Array = store.rows(config.target).take(rows.stored, ["label"])["label"].combine_chunks()
     labels = fit_labels(values, store.artifact.facts["label_type"], config.task.objective, config.task.label)
@@ -137,14 +153,15 @@ def build_dataset(store: Store, config: Config, fold: int | None, folder: Path) 
         raise UserError(
             f"No row is left for training: of {len(rows.splits):,} usable rows, none is in the train split."
         )
-    labels, encoded, allowed = None, None, np.ones(len(store.rows(target)), bool)
+    labels, encoded = None, None
+    allowed: dict[str | Relation, np.ndarray]
     if task.level == "link" and isinstance(target, Relation):
         splitter = LinkSplits(store, target, task)
-        allowed = _write_visible(store, target, splitter, folder / store.place(target))
+        allowed = {target: _write_visible(store, target, splitter, folder / store.place(target))}
         if target.reversed() in store.relations:
             _write_visible(store, target.reversed(), splitter, folder / store.place(target.reversed()))
     else:
-        allowed[rows.stored[rows.splits != TRAIN]] = False
+        allowed = _not_held_out(store, target, rows)
         rows, labels, encoded = _labelled(store, config, rows)
     counts = {}
     for code, split in enumerate(SPLITS):
@@ -161,7 +178,7 @@ def build_dataset(store: Store, config: Config, fold: int | None, folder: Path) 
             if values is not None:
                 save_array(folder / split / f"{name}.npy", values[mine])
     tables = [
-        _fit_table(store, owner, table, allowed if owner == target else None)
+        _fit_table(store, owner, table, allowed.get(owner))
         for owner, table in config.graph.tables.items()
         if table.features
     ]

@@ -147,13 +147,19 @@ def _link_rows(store: Store, relation: Relation, task: TaskConfig) -> Rows:
     return Rows.join(parts)
 
 
-def _refuse_edges_between_graphs(store: Store) -> None:
+def graphs_of_nodes(store: Store) -> dict[str, np.ndarray]:
+    """By type, each node's graph, or -1."""
     graph_of = {}
     for name in store.nodes:
         if membership(name) in store.relations:
             down = store.adjacency(membership(name).reversed())
             graph_of[name] = np.full(len(down.indptr) - 1, -1, np.int32)
             graph_of[name][np.diff(down.indptr) > 0] = down.indices
+    return graph_of
+
+
+def _refuse_edges_between_graphs(store: Store) -> None:
+    graph_of = graphs_of_nodes(store)
     for relation in store.relations:
         for block in edge_blocks(store, relation) if {relation.src, relation.dst} <= set(graph_of) else ():
             a, b = graph_of[relation.src][block.src], graph_of[relation.dst][block.dst]

@@ -93,6 +93,11 @@ def fit_labels(values: pa.Array, given_type: str | None, objective: str | None, 
         raise UserError(
             f"The label {column!r} holds lists, so task.objective must be multilabel, not {objective}."
         )
+    if is_flags and not np.isin(np.asarray(values.flatten()), (0, 1)).all():
+        raise UserError(
+            f"Some rows of the label {column!r} hold other values than 0 and 1, "
+            "or are partly missing. Fill them in, or blank them whole."
+        )
     if is_flags:
         return Labels(
             objective="multilabel",

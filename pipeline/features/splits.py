@@ -22,7 +22,10 @@ def has_label(labels: pa.ChunkedArray) -> np.ndarray:
     if pa.types.is_floating(labels.type):
         return np.asarray(pc.is_finite(labels).fill_null(False))
     if pa.types.is_fixed_size_list(labels.type):
-        return np.asarray(pc.is_finite(pc.list_element(labels, 0)).fill_null(False))
+        listed = np.array(labels.is_valid())
+        flags = np.asarray(pc.list_flatten(labels)).reshape(-1, labels.type.list_size)
+        listed[listed] = np.isfinite(flags).any(axis=1)
+        return listed
     return np.asarray(labels.is_valid())
 
 

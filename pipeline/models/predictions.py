@@ -11,7 +11,8 @@ import torch
 
 from gnn.encoder import OUTPUT
 from gnn.hop import States
-from gnn.model import Model
+from gnn.model import Model, ModelSpec
+from gnn.sampling.search import sole_edges
 from gnn.schema import Relation, Slot
 from gnn.top_links import top_links
 from pipeline.config.graph import PairTable
@@ -44,6 +45,28 @@ def find_all(store: Store, node_type: str, ids: pa.Array, where: str) -> np.ndar
             f"such as {ids[unknown[0]].as_py()!r}."
         )
     return positions
+
+
+def pair_inputs(spec: ModelSpec, view: View, ends: Sequence[np.ndarray]) -> np.ndarray | None:
+    """For an edge model that reads an edge's own features: those of the stored edge between each pair."""
+    relation, store = spec.target, view.store
+    if (
+        spec.level != "edge"
+        or not isinstance(relation, Relation)
+        or (features := view.matrix(relation)) is None
+    ):
+        return None
+    stored = store.adjacency(relation)
+    edges = sole_edges(stored.indptr, stored.indices, store.array(relation.src, "keys"), ends[0], ends[1])
+    if len(unclear := np.flatnonzero(edges < 0)[:1]):
+        pair = tuple(
+            store.ids(name, end[unclear])[0].as_py() for name, end in zip(spec.ends, ends, strict=True)
+        )
+        raise UserError(
+            f"This model reads an edge's own features, and the graph has no edge {pair}, or several. "
+            "Put the edge in the edge table, and score the table with `graphmill predict`."
+        )
+    return features[edges]
 
 
 def check_top_links(store: Store, relation: Relation, scorer: str | None) -> None:
@@ -137,10 +160,10 @@ def edge_tables(predictor: Predictor, view: View, relation: Relation) -> Iterato
 
 
 def pair_tables(
-    predictor: Predictor, store: Store, relation: Relation, table: PairTable, scratch: Path
+    predictor: Predictor, view: View, relation: Relation, table: PairTable, scratch: Path
 ) -> Iterator[pa.Table]:
     """A row for each of the user's pairs, in their order."""
-    wanted, nothing = [table.src, table.dst], np.empty(0, np.int32)
+    store, wanted, nothing = view.store, [table.src, table.dst], np.empty(0, np.int32)
     pieces = [
         piece
         for file in find_files(table.path)
@@ -150,7 +173,9 @@ def pair_tables(
 
     def scored(src: np.ndarray, dst: np.ndarray) -> pa.Table:
         ends = {"src": store.ids(relation.src, src), "dst": store.ids(relation.dst, dst)}
-        return pa.table(ends | predictor.columns([src, dst]))
+        return pa.table(
+            ends | predictor.columns([src, dst], pair_inputs(predictor.model.spec, view, [src, dst]))
+        )
 
     yield scored(nothing, nothing)
     for piece in pieces:

@@ -16,7 +16,7 @@ from gnn.schema import GRAPH
 from pipeline.config.job import ClusterConfig
 from pipeline.errors import UserError
 from pipeline.features.matrices import View
-from pipeline.models.predictions import Predictor, find_all
+from pipeline.models.predictions import Predictor, find_all, pair_inputs
 from pipeline.models.saved import SavedModel, model_graph
 from pipeline.models.scoring import score_nodes
 from pipeline.store.artifact import Artifact
@@ -61,26 +61,22 @@ class Scorer:
         return min(seeds * reach, edges) <= _MAX_EDGES
 
     def score(self, ids: Sequence[pd.Series]) -> dict[str, pa.Array]:
-        spec = self.model.spec
-        if spec.level == "edge" and spec.target in self.saved.card.encoding.by_owner:
-            raise UserError(
-                "This model reads each edge's own features, which a pair of ids lacks. "
-                "Use `graphmill predict`."
-            )
+        spec, labels = self.model.spec, self.saved.card.encoding.labels
+        # A column of Python objects may mix numbers with text.
+        arrays = [
+            pa.chunked_array(pa.array(column.astype(str) if column.dtype == object else column))
+            for column in ids
+        ]
         with self._lock:
-            arrays = [pa.array(column.astype(str) if column.dtype == object else column) for column in ids]
-            arrays = [
-                array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array for array in arrays
-            ]
+            view = self.view
             rows = [
-                find_all(self.view.store, name, array, "The request")
+                find_all(view.store, name, array.combine_chunks(), "The request")
                 for name, array in zip(spec.ends, arrays, strict=True)
             ]
+            inputs = pair_inputs(spec, view, rows)
             if self._is_cheap(sum(map(len, rows))):
                 seeds, rows = distinct_seeds(spec.ends, rows)
-                states = infer_nodes(self.model, model_graph(spec, self.view), seeds)
+                states = infer_nodes(self.model, model_graph(spec, view), seeds)
             else:
                 states = self._all_states
-            return Predictor(self.model, self.saved.card.encoding.labels, states, self.embeddings).columns(
-                rows
-            )
+            return Predictor(self.model, labels, states, self.embeddings).columns(rows, inputs)

@@ -145,7 +145,7 @@ def predict(
         if not isinstance(spec.target, Relation):
             return predictions.node_tables(predictor(), store, spec.target)
         if settings.pairs:
-            return predictions.pair_tables(predictor(), store, spec.target, settings.pairs, scratch)
+            return predictions.pair_tables(predictor(), view, spec.target, settings.pairs, scratch)
         if spec.level == "edge":
             return predictions.edge_tables(predictor(), view, spec.target)
         return predictions.top_link_tables(predictor(), view, spec.target, settings.top_k or DEFAULT_TOP_K)

@@ -73,8 +73,8 @@ def _seekable(file: File, encoding: str, cutting: Cutting) -> File:
     return replace(file, fs=fsspec.filesystem("file"), path=str(copy), size=copy.stat().st_size)
 
 
-def read_head(file: File, encoding: str, size: int) -> tuple[str, int]:
-    """The first whole lines, and the length of the byte-order mark before them."""
+def read_head(file: File, encoding: str, size: int) -> tuple[str, int, bool]:
+    """The first whole lines, the length of the byte-order mark before them, and whether that is all."""
     with open_text(file, encoding) as source:
         data = source.read(size)
         text = codecs.getincrementaldecoder("utf-8")().decode(data)
@@ -82,7 +82,7 @@ def read_head(file: File, encoding: str, size: int) -> tuple[str, int]:
         raise not_text(file, encoding)
     if len(data) == size:
         text = text[: max(text.rfind("\n"), text.rfind("\r")) + 1]
-    return text.removeprefix("\ufeff"), 3 * text.startswith("\ufeff")
+    return text.removeprefix("\ufeff"), 3 * text.startswith("\ufeff"), len(data) < size
 
 
 @njit(nogil=True, cache=True)

@@ -1,5 +1,6 @@
 """Parquet, Arrow IPC and `.npy` files."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,11 @@ _PROBE_ROWS = 256
 def _open(file: File) -> IO[bytes]:
     # Arrow reads its own kind of file without taking the GIL.
     return pa.OSFile(file.path) if file.is_local else file.open()
+
+
+def _rows_in(chunk_bytes: int, probe: pa.RecordBatch | None) -> int:
+    """How many rows like the probe's make a chunk."""
+    return max(1, chunk_bytes // max(probe.nbytes // len(probe) if probe else 0, 16))
 
 
 def _numbered(batches: Iterator[pa.RecordBatch], names: Sequence[str], first_row: int) -> Iterator[Batch]:
@@ -49,7 +55,7 @@ def parquet_pieces(file: File, chunk_bytes: int) -> list[ParquetPiece]:
         names, metadata = reader.schema_arrow.names, reader.metadata
         # Sizes in the footer are those of encoded pages, which can be far below the size in memory.
         probe = next(reader.iter_batches(_PROBE_ROWS, use_threads=False), None) if metadata.num_rows else None
-    batch_rows = max(1, chunk_bytes // max(probe.nbytes // len(probe), 16)) if probe else 1
+    batch_rows = _rows_in(chunk_bytes, probe)
     pieces, first, first_row, rows = [], 0, 0, 0
     for group in range(metadata.num_row_groups):
         rows += metadata.row_group(group).num_rows
@@ -62,43 +68,54 @@ def parquet_pieces(file: File, chunk_bytes: int) -> list[ParquetPiece]:
 
 @dataclass(frozen=True)
 class ArrowPiece:
-    """A whole IPC file or stream. It needs no parsing, so cutting it up would gain little."""
+    """Rows of an IPC file, or with no `rows` a whole stream, which can't be entered midway."""
 
     file: File
     names: Sequence[str]
-    chunk_bytes: int
+    batch_rows: int
+    rows: range | None = None
+    groups: range = range(0)  # the record batches that hold the rows
+    skip: int = 0  # rows of the first of those
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
-        return _numbered(self._resized(names), names, 0)
+        return _numbered(self._read(names), names, self.rows.start if self.rows else 0)
 
-    def _resized(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        held: list[pa.RecordBatch] = []
-        size = 0
-        for whole in _ipc_batches(self.file):
-            batch = whole.select(names)
-            rows = max(1, len(batch) * self.chunk_bytes // max(batch.nbytes, 1))
-            for start in range(0, len(batch), rows):
-                held.append(batch.slice(start, rows))
-                size += held[-1].nbytes
-                if size >= self.chunk_bytes // 2:
-                    yield pa.concat_batches(held)
-                    held, size = [], 0
-        if held:
-            yield pa.concat_batches(held)
+    def _read(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        with _map(self.file) as source:
+            if self.rows is None:
+                for batch in pa.ipc.open_stream(source):
+                    yield from (
+                        batch.slice(start, self.batch_rows) for start in range(0, len(batch), self.batch_rows)
+                    )
+            elif self.rows:
+                reader = pa.ipc.open_file(source)
+                table = pa.Table.from_batches(reader.get_batch(group).select(names) for group in self.groups)
+                yield pa.concat_batches(table.slice(self.skip, len(self.rows)).to_batches())
 
 
-def _ipc_batches(file: File) -> Iterator[pa.RecordBatch]:
-    """An empty batch that carries the schema, then the file's."""
-    with pa.memory_map(file.path) if file.is_local else file.open() as source:
-        is_stream = source.read(6) != b"ARROW1"
-        source.seek(0)
-        reader = pa.ipc.open_stream(source) if is_stream else pa.ipc.open_file(source)
-        yield pa.RecordBatch.from_pylist([], reader.schema)
-        yield from reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
+def _map(file: File) -> IO[bytes]:
+    return pa.memory_map(file.path) if file.is_local else file.open()
 
 
 def arrow_pieces(file: File, chunk_bytes: int) -> list[ArrowPiece]:
-    return [ArrowPiece(file, next(_ipc_batches(file)).schema.names, chunk_bytes)]
+    with _map(file) as source:
+        is_stream = source.read(6) != b"ARROW1"
+        source.seek(0)
+        if is_stream:
+            stream = pa.ipc.open_stream(source)
+            return [ArrowPiece(file, stream.schema.names, _rows_in(chunk_bytes, next(iter(stream), None)))]
+        reader = pa.ipc.open_file(source)
+        groups = range(reader.num_record_batches)
+        step = _rows_in(chunk_bytes, reader.get_batch(0) if groups else None)
+        # One column is enough to count rows, which spares unpacking the others.
+        counter = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(included_fields=[0]))
+        starts = np.cumsum([0, *(len(counter.get_batch(group)) for group in groups)]).tolist()
+    pieces = []
+    for start in range(0, starts[-1], step):
+        rows, first = range(start, min(start + step, starts[-1])), bisect_right(starts, start) - 1
+        held = range(first, bisect_left(starts, rows.stop))
+        pieces.append(ArrowPiece(file, reader.schema.names, step, rows, held, start - starts[first]))
+    return pieces or [ArrowPiece(file, reader.schema.names, step, range(0))]
 
 
 @dataclass(frozen=True)

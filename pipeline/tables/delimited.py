@@ -12,7 +12,7 @@ from pyarrow import csv
 
 from pipeline.config.graph import Column, Table
 from pipeline.tables.blocks import Block, Cutting, cut_blocks, not_text
-from pipeline.tables.dialect import COMMENT, SPACES, Dialect, find_dialect
+from pipeline.tables.dialect import MARKS, SPACES, Dialect, comment_pattern, find_dialect
 from pipeline.tables.files import File
 from pipeline.tables.piece import BadRow, Batch, fold
 from pipeline.tables.values import to_number
@@ -41,7 +41,7 @@ class DelimitedPiece:
         rows = np.arange(first, first + len(columns[0]) + len(ragged))
         rows = np.delete(rows, [row.number - 1 for row in ragged])
         wanted = [pc.ascii_trim_whitespace(columns[self.names.index(name)]) for name in names]
-        ignored = self._not_data(columns)
+        ignored = self._not_data(columns, has_comments=b'"#' not in data)
         if len(kept := np.flatnonzero(~ignored)) > 2 and _is_total(columns, kept):
             ignored[kept[-1]] = True
         if ignored.any():
@@ -54,7 +54,7 @@ class DelimitedPiece:
                 f"has {row.actual_columns} fields, not {len(self.names)}",
             )
             for row in ragged
-            if row.text.strip(delimiter + " \t\x1a") and not row.text.lstrip().startswith(("#", "%", "//"))
+            if row.text.strip(delimiter + " \t\x1a") and not row.text.lstrip().startswith(MARKS)
         ]
         yield Batch(wanted, rows, unreadable, delimiter)
 
@@ -79,17 +79,22 @@ class DelimitedPiece:
         )
         return [column.combine_chunks() for column in table.columns], ragged
 
-    def _not_data(self, columns: list[pa.Array]) -> np.ndarray:
-        """Blank rows, comments, and the header again where files were joined."""
+    def _not_data(self, columns: list[pa.Array], has_comments: bool) -> np.ndarray:
+        """Blank rows, comments, and the header again where files were joined.
+
+        A quoted `#` starts no comment.
+        """
         first = pc.ascii_trim_whitespace(columns[0])
-        marked = reduce(pc.or_, (pc.starts_with(first, mark) for mark in ("#", "%", "//")))
+        marked = reduce(pc.or_, (pc.starts_with(first, mark) for mark in MARKS))
         suspects = np.flatnonzero(pc.or_(marked, pc.is_in(first, pa.array(["", self.names[0]], first.type))))
         ignored = np.zeros(len(first), bool)
         if len(suspects):
             fields = [pc.ascii_trim_whitespace(column.take(suspects)) for column in columns]
             blank = reduce(pc.and_, (pc.equal(field, "") for field in fields))
             header = reduce(pc.and_, map(pc.equal, fields, self.names))
-            comment = pc.match_substring_regex(fields[0], COMMENT)
+            comment = pc.and_(
+                pc.match_substring_regex(fields[0], comment_pattern(self.dialect.delimiter)), has_comments
+            )
             ignored[suspects] = pc.or_(pc.or_(blank, comment), pc.and_(header, self.dialect.has_header))
         return ignored
 

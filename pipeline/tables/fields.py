@@ -86,7 +86,10 @@ def _label_kind(sample: pa.Array, objective: str | None) -> str:
     )
     if listed or objective == "multilabel":
         lists = convert.to_list(sample).drop_null()
-        lengths, items = pc.unique(pc.list_value_length(lists)).to_pylist(), lists.flatten().cast(TEXT)
+        lengths, items = (
+            pc.unique(pc.list_value_length(lists)).to_pylist(),
+            convert.without_blanks(lists.flatten().cast(TEXT)).drop_null(),
+        )
         is_flags = len(lengths) == 1 and lengths[0] > 1 and matches(items, r"^([01](\.0)?|true|false)$").all()
         if not is_flags and len(items) and matches(items, r"^-?[0-9]*\.[0-9]*[1-9]").mean() > 0.5:
             raise ColumnError("holds lists of fractions. A label is one value, or a list of label names")

@@ -17,7 +17,7 @@ from pipeline.tables.piece import Batch
 
 _HEAD_BYTES = 4 << 20
 _HEAD_ROWS = 2000
-# Strings are matched whole, so that nothing inside one is taken for a value.
+# A quote within a string is escaped, so only a real key can match.
 _BARE_VALUE = r'([{,]\s*"(?:[^"\\]|\\.)*"\s*:\s*)(-?[0-9][0-9.eE+-]*|true|false|NaN|-?Infinity)'
 
 
@@ -60,7 +60,7 @@ class JsonPiece:
 
 
 def json_pieces(file: File, table: Table, cutting: Cutting) -> list[JsonPiece]:
-    head, start = read_head(file, table.encoding, _HEAD_BYTES)
+    head, start, is_whole = read_head(file, table.encoding, _HEAD_BYTES)
     lists: dict[str, pa.DataType | None] = {}
     for number, line in enumerate(head.split("\n", _HEAD_ROWS)[:_HEAD_ROWS], 1):
         try:
@@ -72,5 +72,7 @@ def json_pieces(file: File, table: Table, cutting: Cutting) -> list[JsonPiece]:
             raise UserError(
                 f"{file}, row {number} is not a JSON object. The file needs one on each line."
             ) from error
+    if not lists and (not is_whole or head.count("\n") > _HEAD_ROWS):
+        raise UserError(f"{file} has no JSON object near its start. It needs one on each line.")
     blocks = cut_blocks(file, table.encoding, start, 1, None, cutting) if lists else []
     return [JsonPiece(file, lists, block) for block in blocks]

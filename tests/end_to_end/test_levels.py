@@ -37,13 +37,13 @@ def test_every_model_at_every_level(jobs, level, variant):
     scored = pq.read_table(result["predictions"]).to_pandas()
     assert len(scored) == {"node": 300, "edge": 1800, "link": 3000, "graph": 90}[level]
     assert np.isfinite(list(result["metrics"]["test"].values())).all()
-    if level != "edge":  # whose model reads the edge's own features
-        asked = scored.iloc[[40, 3, 17]].reset_index(drop=True)
-        answer = load_pyfunc(config, f"/{result['model']['version']}").predict(
-            asked[[name for name in ("id", "src", "dst") if name in asked]]
-        )
-        column = "prediction" if level == "link" else "probabilities"
-        np.testing.assert_allclose(np.stack(answer[column]), np.stack(asked[column]), atol=1e-4)
+    ends = [name for name in ("id", "src", "dst") if name in scored]
+    # A pair with parallel edges doesn't say whose features to read.
+    single = ~scored[ends].apply(frozenset, axis=1).duplicated(keep=False)
+    asked = scored[single].iloc[[40, 3, 17]].reset_index(drop=True)
+    answer = load_pyfunc(config, f"/{result['model']['version']}").predict(asked[ends])
+    column = "prediction" if level == "link" else "probabilities"
+    np.testing.assert_allclose(np.stack(answer[column]), np.stack(asked[column]), atol=1e-4)
 
 
 @pytest.mark.parametrize("sampler", ["labor", "weighted", "full"])
@@ -53,6 +53,15 @@ def test_samplers(sampler, tmp_path):
         node_job(tmp_path), f"sampler.kind={sampler}", "graph.edges.repeats=sum", *fanouts
     )
     assert result["metrics"]["test"]["accuracy"] > 0.8
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_bf16(jobs, variant):
+    overrides = "train.epochs=1", *(f"model.{setting}" for setting in variant.split())
+    exact, rough = (
+        pipeline.train(jobs["edge"], *overrides, f"train.precision={name}") for name in ("fp32", "bf16")
+    )
+    assert rough["metrics"]["val"]["loss"] == pytest.approx(exact["metrics"]["val"]["loss"], abs=0.05)
 
 
 def test_a_master_node_at_node_level(tmp_path):
@@ -100,6 +109,8 @@ def test_edges_come_back_as_given_and_use_their_features(jobs):
     )
     assert result["metrics"]["test"]["accuracy"] > 0.85
     assert len(scored["embedding"][0]) == 32
+    with pytest.raises(UserError, match="no edge"):
+        load_pyfunc(jobs["edge"]).predict(pd.DataFrame({"src": ["n0"], "dst": ["n150"]}))
     unlabelled = pq.read_table(jobs["edge"]["graph"]["edges"]["path"]).drop_columns("y")
     path = write(pipeline.load_config(jobs["edge"]).root.parent / "unlabelled.parquet", unlabelled)
     again = pq.read_table(

@@ -88,7 +88,7 @@ def by_id(opened):
 def test_statistics_leave_out_validation_and_test_rows(dtype, tmp_path):
     nodes = {
         "path": write(
-            tmp_path / "n.csv", "id,x,y,part\na,0,p,Train\nb,10,q,train\nc,1000,p,TEST\nd,-495,q,valid\n"
+            tmp_path / "n.csv", "id,x,y,part\na,0,p,Train\nb,10,q,train\nc,1000,,TEST\nd,-495,q,valid\n"
         ),
         "features": ["x"],
     }
@@ -100,6 +100,21 @@ def test_statistics_leave_out_validation_and_test_rows(dtype, tmp_path):
     )
     assert by_id(opened) == {"a": [-1], "b": [1], "c": [199], "d": [-100]}
     assert opened.view.graph.features["node"].dtype == dtype
+
+
+def test_statistics_leave_out_held_out_graphs(tmp_path):
+    nodes = {
+        "path": write(tmp_path / "n.csv", "id,x,of\na,0,g\nb,10,g\nc,1000,h\n"),
+        "features": ["x"],
+        "graph": "of",
+    }
+    edges = {"path": write(tmp_path / "e.csv", "src,dst,w\na,b,2\nb,a,4\nc,c,50\n"), "features": ["w"]}
+    graphs = {"graphs": write(tmp_path / "g.csv", "id,y,part\ng,p,train\nh,q,test\n")}
+    opened = pipeline.open_graph(
+        config_for(tmp_path, edges, nodes, graphs, task={"level": "graph", "label": "y", "split": "part"})
+    )
+    assert by_id(opened) == {"a": [-1], "b": [1], "c": [199]}
+    assert sorted(opened.view.graph.adjacency[EDGE].features.ravel()) == [-1, 1, 47]
 
 
 def splits_by_id(opened):

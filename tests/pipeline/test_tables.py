@@ -75,6 +75,7 @@ UNNAMED = {
     "title": "All the edges\n" + BODY,
     "semicolons": BODY.replace(",", ";").replace(".", ","),
     "excel hint": "sep=,\n" + BODY,
+    "long preamble": "# licence, terms, and so on\n" * 900 + BODY,
     "a header after all": CLEAN,
 }
 
@@ -87,6 +88,17 @@ def test_text_with_a_header(text, tmp_path):
 @pytest.mark.parametrize("text", UNNAMED.values(), ids=UNNAMED)
 def test_text_by_position(text, tmp_path):
     assert read_edges(tmp_path, "e.txt", text, **BY_POSITION) == EDGES
+
+
+@pytest.mark.parametrize("header", ["", "src,dst\n"])
+def test_ids_that_look_like_comments(header, tmp_path):
+    found = read_edges(tmp_path, "e.csv", header + '#,a\n% off,b\n"# 1",c\n//,d\n', src=0, dst=1)
+    assert found == [("#", "a"), ("# 1", "c"), ("% off", "b"), ("//", "d")]
+
+
+def test_a_table_far_down_is_not_taken_for_an_empty_file(tmp_path):
+    with pytest.raises(UserError, match="no row of a table near its start"):
+        read_edges(tmp_path, "e.csv", "# note\n" * 6000 + CLEAN)
 
 
 def test_a_first_row_that_may_be_a_header(tmp_path):
@@ -133,6 +145,17 @@ def test_other_formats(tmp_path):
         dd.from_pandas(frame, npartitions=2),
     ):
         assert edges_of(store_of(config_for(tmp_path, {"path": source, "weight": "weight"}))) == EDGES
+
+
+@pytest.mark.parametrize("chunksize", [3, 1000])
+def test_an_arrow_file_in_many_pieces(chunksize, tmp_path):
+    table = pa.table({"src": range(200), "dst": [*range(1, 200), None]})
+    pyarrow.feather.write_feather(table, tmp_path / "e.arrow", chunksize=chunksize)
+    store = store_of(
+        config_for(tmp_path, {"path": str(tmp_path / "e.arrow"), "bad_rows": "skip"}), "cluster.memory=6000"
+    )
+    assert edges_of(store) == [(number, number + 1) for number in range(199)]
+    assert pq.read_table(store.artifact.path / "set_aside")["row"].to_pylist() == [200]
 
 
 def test_a_url_whose_file_changes(tmp_path):
