@@ -44,46 +44,46 @@ def _layer(
     return [Conv(read, widths, write, finish, layers)]
 
 
+def _body(
+    schema: Schema, options: ModelOptions, with_master: bool, out_width: int | None
+) -> tuple[list[Step], list[str]]:
+    """The layers' steps, and the names of the layers' states. With an `out_width` the last is the OUTPUT."""
+    hidden, read = options.hidden, FEATURES
+    widths = {name: schema.widths[name] for name in (*schema.node_types, *[GRAPH] * with_master)}
+    steps: list[Step] = []
+    if options.kind == "graphnet" or (len(widths) > 1 and options.kind != "mlp"):
+        # All types at one width first.
+        steps.append(Conv(read, widths, "input", partial(Finish, hidden, options), {}))
+        read, widths = "input", dict.fromkeys(widths, hidden)
+    outputs = [(f"layer{depth}", hidden) for depth in range(options.layers)]
+    if out_width is not None:
+        outputs[-1] = OUTPUT, out_width
+    for depth, (write, out) in enumerate(outputs):
+        steps += _layer(schema, options, read, widths, write, out, depth)
+        read, widths = write, dict.fromkeys(widths, out)
+    return steps, [name for name, _ in outputs]
+
+
 class Encoder(nn.Module):
     """Features to `out_width` values, named OUTPUT, for the nodes of the `targets` types."""
 
     def __init__(self, schema: Schema, options: ModelOptions, targets: Sequence[str], out_width: int) -> None:
         super().__init__()
         self.options = options
-        hidden, pools = options.hidden, GRAPH in targets
-        with_master = options.kind == "graphnet" and (pools or options.has_master)
-        widths = {name: schema.widths[name] for name in (*schema.node_types, *[GRAPH] * with_master)}
-        steps: list[Step] = []
-        read, written = FEATURES, []
-        if options.kind == "graphnet" or (len(widths) > 1 and options.kind != "mlp"):
-            steps.append(
-                Conv(read, widths, "input", partial(Finish, hidden, options), {})
-            )  # all types at one width
-            read, widths = "input", dict.fromkeys(widths, hidden)
+        pools, is_graphnet = GRAPH in targets, options.kind == "graphnet"
+        with_master = is_graphnet and (pools or options.has_master)
         # As in the papers, the last layer gives the output itself wherever it can.
-        has_head = pools or options.jumping or options.residual or options.kind == "graphnet"
-        for depth in range(options.layers):
-            write, out = (
-                (f"layer{depth}", hidden) if has_head or depth + 1 < options.layers else (OUTPUT, out_width)
-            )
-            steps += _layer(schema, options, read, widths, write, out, depth)
-            read, widths = write, dict.fromkeys(widths, out)
-            written.append(write)
+        has_head = pools or options.jumping or options.residual or is_graphnet
+        steps, written = _body(schema, options, with_master, None if has_head else out_width)
         reads = written if options.jumping else written[-1:]
         self.embedding = next((name for name in reversed(written) if name != OUTPUT), OUTPUT)
         if pools:
-            members = [name for name in widths if name == GRAPH or membership(name) in schema.relations]
-            steps.append(
-                Pool(
-                    [Slot(name, read) for name in members for read in reads],
-                    schema.widths[GRAPH],
-                    "pooled",
-                    options,
-                )
-            )
+            members = [name for name in schema.node_types if membership(name) in schema.relations]
+            slots = [Slot(name, read) for name in (*members, *[GRAPH] * with_master) for read in reads]
+            steps.append(Pool(slots, schema.widths[GRAPH], "pooled", options))
             reads, self.embedding = ["pooled"], "pooled"
         if has_head:
-            steps.append(Jump(reads, targets, hidden, OUTPUT, out_width))
+            steps.append(Jump(reads, targets, options.hidden, OUTPUT, out_width))
         needed = set(targets)
         for step in reversed(steps):
             step.restrict(needed)

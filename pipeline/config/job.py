@@ -93,28 +93,22 @@ class Config(Options):
     @property
     def target(self) -> str | Relation:
         """The node type or relation whose rows the task is about."""
-        task, choices = self.task, list(self.graph.tables)
-        owners: list[tuple[str, str | Relation]]
+        task, tables = self.task, self.graph.tables
         if task.level == "graph":
-            if GRAPH not in choices:
+            if GRAPH not in tables:
                 raise ValueError(
                     "a graph task needs graph.graphs, the table with the labels, and graph.nodes.graph"
                 )
             return GRAPH
+        if task.level == "node" and not self.graph.nodes:
+            raise ValueError("a node task needs graph.nodes, the table with the labels")
+        owners: list[tuple[str, str | Relation]]
         if task.level == "node":
-            key, wanted, owners = (
-                "task.type",
-                task.type,
-                [(name, name) for name in choices if isinstance(name, str) and name != GRAPH],
-            )
-            if not owners:
-                raise ValueError("a node task needs graph.nodes, the table with the labels")
+            key, wanted = "task.type", task.type
+            owners = [(table.type, table.type) for table in self.graph.nodes]
         else:
-            key, wanted, owners = (
-                "task.relation",
-                task.relation,
-                [(edges.name, edges) for edges in choices if isinstance(edges, Relation)],
-            )
+            key, wanted = "task.relation", task.relation
+            owners = [(table.relation, self.graph.relation(table)) for table in self.graph.edges]
         found = [owner for name, owner in owners if wanted in (None, name)]
         if len(found) != 1:
             raise ValueError(

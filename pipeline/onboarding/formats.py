@@ -200,6 +200,27 @@ def _dgl_columns(
     return columns, list(columns), labels, rows
 
 
+def _dgl_edges(
+    whole: Any, relation: tuple[str, str, str]
+) -> tuple[Columns, dict[str, Any], Any, dict[str, np.ndarray]]:
+    """The table and its options, the labels, and the rows of each split."""
+    data = whole.edges[relation].data
+    is_weighted = "weight" in data and data["weight"].numel() == whole.num_edges(relation)
+    columns, features, labels, rows = _dgl_columns(data, ("weight",) * is_weighted)
+    src, dst = (end.numpy().astype(np.int64) for end in whole.edges(etype=relation))
+    columns |= {"src": src, "dst": dst} | ({"weight": data["weight"].numpy()} if is_weighted else {})
+    forward, backward = np.sort((src << 32) | dst), np.sort((dst << 32) | src)
+    # DGL stores an undirected graph as both directions.
+    is_symmetric = relation[0] == relation[2] and np.array_equal(forward, backward)
+    options = {
+        "features": features,
+        "weight": is_weighted and "weight",
+        "undirected": is_symmetric and not is_weighted,
+        "repeats": bool((np.diff(forward) == 0).any()) and "keep",
+    }
+    return columns, options, labels, rows
+
+
 def read_dgl(source: Path) -> Imported:
     from gnn.dgl_import import dgl
 
@@ -221,35 +242,14 @@ def read_dgl(source: Path) -> Imported:
             graph.task |= {"type": options["type"]} if typed else {}
         graph.nodes.append((columns, options))
     for relation in whole.canonical_etypes:
-        data = whole.edges[relation].data
-        is_weighted = "weight" in data and data["weight"].numel() == whole.num_edges(relation)
-        columns, features, labels, rows = _dgl_columns(data, ("weight",) * is_weighted)
-        columns |= dict(
-            zip(("src", "dst"), (end.numpy() for end in whole.edges(etype=relation)), strict=True)
-        )
-        columns |= {"weight": data["weight"].numpy()} if is_weighted else {}
-        # DGL stores an undirected graph as both directions.
-        pairs = [
-            np.sort((columns[a].astype(np.int64) << 32) | columns[b])
-            for a, b in (("src", "dst"), ("dst", "src"))
-        ]
-        options = {
-            "features": features,
-            "weight": is_weighted and "weight",
-            "undirected": relation[0] == relation[2]
-            and np.array_equal(pairs[0], pairs[1])
-            and not is_weighted,
-        }
+        columns, options, labels, rows = _dgl_edges(whole, relation)
         if typed:
-            options |= dict(
-                zip(
-                    ("src_type", "relation", "dst_type"), (part.lstrip("_") for part in relation), strict=True
-                )
-            )
+            src_type, name, dst_type = (part.lstrip("_") for part in relation)
+            options |= {"src_type": src_type, "relation": name, "dst_type": dst_type}
         if labels is not None and "label" not in graph.task:
             _label(graph, "edge", columns, labels, rows)
-        if typed and graph.task["level"] != "node" and (labels is not None or "relation" not in graph.task):
-            graph.task["relation"] = options["relation"]
+        if typed and graph.task["level"] != "node":
+            graph.task.setdefault("relation", options["relation"])
         graph.edges.append((columns, options))
     if many and extras:
         graph.graphs.append(({"id": np.arange(len(graphs))}, {}))

@@ -24,6 +24,25 @@ from pipeline.tables.times import find_format
 
 _LABELS = ("label", "labels", "target", "class", "y")
 _WEIGHTS = ("weight", "weights", "w")
+_NO_LABEL = "# No label was found, so this predicts new links. Name one with --label."
+_FRACTIONS = "[0.8, 0.1, 0.1]  # train, val and test, by a hash of the id"
+_TEMPLATE = """\
+name: {name}  # of the MLflow experiment and the registered model
+workdir: work  # beside this file
+graph:
+{graph}
+task:
+  level: {level}  # node, edge, link or graph
+  {label}
+  split: {split}
+model:
+  kind: sage  # or gcn, gat, gin and more; mlp shows what the graph adds
+  layers: 2
+  hidden: 128
+train:
+  epochs: 100
+  patience: 20  # epochs without a better validation score
+"""
 
 
 @dataclass(frozen=True)
@@ -109,9 +128,13 @@ def _feature_lines(look: _Look, used: Sequence[Column | None], offer_only: bool)
     return [f"    features:  # {remark}", *lines] if lines else []
 
 
+def _texts(sample: pa.Array) -> list[str]:
+    return [] if pa.types.is_nested(sample.type) else convert.to_category(sample)[0].to_pylist()
+
+
 def _reciprocity(edges: _Look, src: Column, dst: Column) -> float:
-    ends = [convert.to_id(edges.columns[end])[0].cast(convert.TEXT).to_pylist() for end in (src, dst)]
-    pairs = {(a, b) for a, b in zip(*ends, strict=True) if a != b}
+    ends = _texts(edges.columns[src]), _texts(edges.columns[dst])
+    pairs = {(a, b) for a, b in zip(*ends, strict=False) if a != b}
     return sum((b, a) in pairs for a, b in pairs) / max(len(pairs), 1)
 
 
@@ -122,78 +145,75 @@ def _is_split(sample: pa.Array) -> bool:
     return codes.null_count < len(codes) and bad is not None and not bad.any()
 
 
+def _split(look: _Look) -> Column | None:
+    return next((name for name, sample in look.columns.items() if _is_split(sample)), None)
+
+
+def _endpoints(edges: _Look) -> tuple[Column, Column]:
+    """By their usual names, or else the first two columns that aren't a row's own number."""
+    if len(edges.columns) < 2:
+        raise UserError(f"{without_secrets(edges.path)} has one column, and an edge table needs two.")
+    named = edges.named(SOURCE_NAMES), edges.named(TARGET_NAMES)
+    others = [name for name in edges.columns if name not in named]
+    others.sort(key=lambda name: fold(name) in ("column 0", "id", "index"))
+    src, dst = (others.pop(0) if end is None else end for end in named)
+    return src, dst
+
+
+def _id_column(nodes: _Look, endpoints: pa.Array) -> Column:
+    """By its usual names, or else the column that shares most values with the edges."""
+    wanted = set(_texts(endpoints))
+    named = nodes.named(("id", "node_id", "node"))
+    return (
+        max(nodes.columns, key=lambda name: len(wanted.intersection(_texts(nodes.columns[name]))))
+        if named is None
+        else named
+    )
+
+
+def _table_lines(section: str, look: _Look, encoding: str, **columns: Column | None) -> list[str]:
+    values = {"path": look.path, **columns, "encoding": None if encoding == "utf-8" else encoding}
+    lines = [
+        f"  {section}:",
+        *(f"    {key}: {_yaml(value)}" for key, value in values.items() if value is not None),
+    ]
+    return lines + ["    header: false  # if the first row names the columns, make this true"] * (
+        0 in look.columns
+    )
+
+
 def init(
     edges: str | Path, nodes: str | Path | None = None, label: str | None = None, encoding: str = "utf-8"
 ) -> str:
     """The text of a working config. Its paths are absolute, so it can be saved anywhere."""
-    edge_table, edge_label = _look(str(edges), encoding, None if nodes else label)
-    if len(edge_table.columns) < 2:
-        raise UserError(f"{without_secrets(edge_table.path)} has one column, and an edge table needs two.")
-    src, dst = edge_table.named(SOURCE_NAMES), edge_table.named(TARGET_NAMES)
-    others = (
-        name
-        for name in edge_table.columns
-        if name not in (src, dst) and fold(name) not in ("column 0", "id", "index")
-    )
-    fallback = [*others, *edge_table.columns]
-    src, dst = (fallback.pop(0) if end is None else end for end in (src, dst))
-    weight = edge_table.named(_WEIGHTS, [edge_label])
-    options = [f"    encoding: {_yaml(encoding)}"] * (encoding != "utf-8")
-    name = re.sub(r"[^\w.-]+", "-", Path(without_secrets(edge_table.path)).parent.name).strip("-.") or "graph"
-    lines = [
-        f"name: {_yaml(name)}  # of the MLflow experiment and the registered model",
-        "workdir: work  # beside this file",
-        "graph:",
-    ]
-    level, answer, split = "link", None, None
+    edge_table, answer = _look(str(edges), encoding, None if nodes else label)
+    src, dst = _endpoints(edge_table)
+    graph, level, split, edge_answers = [], "node", None, []
     if nodes is not None:
         node_table, answer = _look(str(nodes), encoding, label)
-        key = node_table.named(("id", "node_id", "node"))
-        key = next(name for name in (*node_table.columns, 0) if name != "column 0") if key is None else key
+        key, split = _id_column(node_table, edge_table.columns[src]), _split(node_table)
         answer = node_table.named(_LABELS, [key]) if answer is None else answer
-        split = next((name for name, sample in node_table.columns.items() if _is_split(sample)), None)
-        level = "link" if answer is None else "node"
-        lines += ["  nodes:", f"    path: {_yaml(node_table.path)}", f"    id: {_yaml(key)}", *options]
-        lines += _feature_lines(node_table, [key, answer, split], offer_only=False)
-    if answer is None:
-        answer = edge_table.named(_LABELS, [src, dst]) if edge_label is None else edge_label
-        split = next((name for name, sample in edge_table.columns.items() if _is_split(sample)), None)
-        level = "link" if answer is None else "edge"
-    # With no pair listed both ways, the order of the two columns probably carries no meaning.
+        graph += _table_lines("nodes", node_table, encoding, id=key)
+        graph += _feature_lines(node_table, [key, answer, split], offer_only=False)
+    if nodes is None or answer is None:
+        answer, split = (
+            edge_table.named(_LABELS, [src, dst]) if answer is None else answer,
+            _split(edge_table),
+        )
+        level, edge_answers = "link" if answer is None else "edge", [answer, split]
+    weight = edge_table.named(_WEIGHTS, edge_answers)
+    # With no pair listed both ways, or all of them, the order of the two columns probably means nothing.
     undirected = not 0.01 < _reciprocity(edge_table, src, dst) < 0.99
-    lines += [
-        "  edges:",
-        f"    path: {_yaml(edge_table.path)}",
-        f"    src: {_yaml(src)}",
-        f"    dst: {_yaml(dst)}",
-        *options,
-    ]
-    if isinstance(src, int):
-        lines.append("    header: false  # if the first row names the columns, make this true")
-    lines.append(
+    graph += _table_lines("edges", edge_table, encoding, src=src, dst=dst, weight=weight)
+    graph.append(
         f"    undirected: {_yaml(undirected)}  # if false, a node hears only the edges that point to it"
     )
-    lines += [f"    weight: {_yaml(weight)}"] * (weight is not None)
-    lines += _feature_lines(
-        edge_table, [src, dst, weight, *([answer, split] if level != "node" else [])], offer_only=True
-    )
-    lines += ["task:", f"  level: {level}  # node, edge, link or graph"]
-    lines += (
-        ["  # No label was found, so this predicts new links. Name one with --label."]
-        if answer is None
-        else [f"  label: {_yaml(answer)}"]
-    )
-    lines.append(
-        f"  split: {_yaml(split)}"
-        if split is not None
-        else "  split: [0.8, 0.1, 0.1]  # train, val and test, by a hash of the id"
-    )
-    lines += [
-        "model:",
-        "  kind: sage  # or gcn, gat, gin and more; mlp shows what the graph adds",
-        "  layers: 2",
-        "  hidden: 128",
-    ]
-    return "\n".join(
-        [*lines, "train:", "  epochs: 100", "  patience: 20  # epochs without a better validation score", ""]
+    graph += _feature_lines(edge_table, [src, dst, weight, *edge_answers], offer_only=True)
+    name = re.sub(r"[^\w.-]+", "-", Path(without_secrets(edge_table.path)).parent.name).strip("-.")
+    return _TEMPLATE.format(
+        name=_yaml(name or "graph"),
+        graph="\n".join(graph),
+        level=level,
+        label=_NO_LABEL if answer is None else f"label: {_yaml(answer)}",
+        split=_FRACTIONS if split is None else _yaml(split),
     )

@@ -49,13 +49,10 @@ def _hashed(graph: Ingested, parts: int) -> np.ndarray:
 def _from_column(graph: Ingested, types: list[str], wanted: int | None) -> tuple[int, np.ndarray]:
     """The column's distinct values, in order, name the partitions. A node with none is placed by hash."""
     shards = [(name, start, path) for name in types for start, path in graph.rows(name)]
+    shards = [shard for shard in shards if "partition" in read_table(shard[2]).column_names]
     values: set[str] = set()
     for *_, path in shards:
-        values.update(
-            pc.unique(read_table(path)["partition"]).drop_null().to_pylist()
-            if "partition" in read_table(path).column_names
-            else ()
-        )
+        values.update(pc.unique(read_table(path)["partition"]).drop_null().to_pylist())
         if len(values) > MAX_PARTITIONS:
             raise UserError(
                 f"The `partition` column has more than {MAX_PARTITIONS} values, which is the limit."
@@ -65,11 +62,9 @@ def _from_column(graph: Ingested, types: list[str], wanted: int | None) -> tuple
     names = pa.array(sorted(values, key=lambda value: (len(value), value)), pa.large_string())
     part = _hashed(graph, len(names))
     for name, start, path in shards:
-        table = read_table(path)
-        if "partition" in table.column_names:
-            given = np.asarray(pc.index_in(table["partition"], names).fill_null(-1))
-            ranks = graph.array(name, "ranks")[start : start + len(table)]
-            part[graph.offsets[name] + ranks[given >= 0]] = given[given >= 0]
+        given = np.asarray(pc.index_in(read_table(path)["partition"], names).fill_null(-1))
+        ranks = graph.array(name, "ranks")[start : start + len(given)]
+        part[graph.offsets[name] + ranks[given >= 0]] = given[given >= 0]
     return len(names), part
 
 

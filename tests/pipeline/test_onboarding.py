@@ -15,8 +15,8 @@ def test_init_writes_a_config_that_runs(tmp_path):
     nodes, edges = communities()
     frame = pd.DataFrame(
         {
-            "Node ID": nodes["id"],
             "size: cm": nodes["size"],
+            "Customer": nodes["id"],
             "true": "x",
             "email": nodes["id"] + "@x",
             "colour": nodes["colour"],
