@@ -16,10 +16,8 @@ def _listed(values: dict[str, Any], most: int = 12) -> str:
 
 
 def _graph(graph: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    yield (
-        "Graph",
-        ", ".join(f"{graph[name]:,} {name}" for name in ("graphs", "nodes", "edges") if name in graph),
-    )
+    counts = ", ".join(f"{graph[name]:,} {name}" for name in ("graphs", "nodes", "edges") if name in graph)
+    yield "Graph", f"{counts}, from {graph['edge_rows']:,} edge rows"
     if graph.get("partitions", 1) > 1:
         yield (
             "Partitions",

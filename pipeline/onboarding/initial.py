@@ -107,7 +107,8 @@ def _feature(name: Column, sample: pa.Array) -> tuple[bool, str]:
             convert.to_number(convert.to_list(sample).flatten())
     except (convert.ColumnError, pa.ArrowException) as error:
         return False, f"left out: it {' '.join(str(error).split())}"
-    if kind == "category" and len(sample) > 50 and pc.count_distinct(sample).as_py() > 0.9 * len(sample):
+    known = len(sample) - sample.null_count
+    if kind == "category" and known > 50 and pc.count_distinct(sample).as_py() > 0.9 * known:
         return False, "left out: nearly every row has a value of its own"
     if re.search(r"(^|[_ ])id$|^split_|^unnamed|^column 0$|^__index|_mask$", fold(name)):
         return False, "left out: it looks like an id or a split"

@@ -57,6 +57,11 @@ def graph_summary(graph: GraphArtifact) -> dict[str, Any]:
         "nodes": sum(nodes["count"] for name, nodes in graph.nodes.items() if name != GRAPH),
         "edges": sum(edges["count"] for name, edges in graph.relations.items() if GRAPH not in name),
         **({"graphs": graph.nodes[GRAPH]["count"]} if GRAPH in graph.nodes else {}),
+        "edge_rows": sum(
+            edges["rows"]
+            for name, edges in graph.relations.items()
+            if GRAPH not in name and not edges["reverse_of"]
+        ),
         "added_nodes": facts["added_nodes"],
         "rows_set_aside": facts["set_aside"],
     }
