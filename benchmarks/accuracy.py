@@ -81,7 +81,7 @@ def citation():
             "train.patience": 50,
             "train.metric": "loss",
         } | CITATION_MODELS[kind]
-        grid = list(product((0.0005, 0.002), (0.6, 0.8)))
+        grid = list(product((0.0005, 0.002, 0.008), (0.6, 0.8)))
         options = [
             fixed | {"train.weight_decay": decay, "model.dropout": rate, "model.input_dropout": rate}
             for decay, rate in grid

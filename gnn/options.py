@@ -29,6 +29,7 @@ Route = Literal[
 ]  # fmt: skip
 
 ALL_NEIGHBOURS = -1
+AUTO = "auto"
 KINDS = ("gcn", "gat", "gin", "sage", "poly", "cheb", "mpnn", "graphnet", "mlp")
 ROUTES: tuple[Route, ...] = get_args(Route)
 # The kinds that read each of these options. On any other kind, changing it would do nothing.
@@ -36,7 +37,7 @@ _READ_BY = {
     "norm": ("gcn",),
     "attention": ("gat",),
     "attention_dropout": ("gat",),
-    "aggregator": ("sage",),
+    "aggregator": ("sage", AUTO),
     "order": ("poly", "cheb"),
     "laplacian": ("poly", "cheb"),
     "lambda_max": ("cheb",),
@@ -49,7 +50,7 @@ class Options(BaseModel):
 
 
 class ModelOptions(Options):
-    kind: str = "sage"
+    kind: str = AUTO
     layers: PositiveInt = 2
     hidden: PositiveInt = 128
     activation: Activation = "relu"
@@ -75,7 +76,7 @@ class ModelOptions(Options):
     @classmethod
     def _known_kind(cls, kind: str) -> str:
         module, _, name = kind.partition(":")
-        if kind not in KINDS and not all(part.isidentifier() for part in (*module.split("."), name)):
+        if kind not in (*KINDS, AUTO) and not all(part.isidentifier() for part in (*module.split("."), name)):
             raise ValueError(f"{kind!r} is none of {', '.join(KINDS)}, nor of the form package.module:Class")
         return kind
 
@@ -92,7 +93,17 @@ class ModelOptions(Options):
 
     @property
     def is_custom(self) -> bool:
-        return self.kind not in KINDS
+        return self.kind not in (*KINDS, AUTO)
+
+    def settled(self, is_short_of_labels: bool) -> Self:
+        """`auto` is SAGE, which can tell a node from its neighbours. With few labels that freedom is used
+        to memorise them, and GCN does better.
+        """
+        if self.kind != AUTO:
+            return self
+        return self.model_copy(
+            update={"kind": "gcn" if is_short_of_labels and self.aggregator == "mean" else "sage"}
+        )
 
     @property
     def hops(self) -> int:

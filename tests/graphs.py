@@ -94,7 +94,7 @@ def two_types():
 
 def make_model(graph, target="node", classes=3, level="node", **options):
     """With random biases and norms too, so that no term can hide behind a zero."""
-    options = ModelOptions(**{"hidden": 8, "dropout": 0.0, **options})
+    options = ModelOptions(**{"kind": "sage", "hidden": 8, "dropout": 0.0, **options})
     spec = ModelSpec(
         options=options,
         graph=graph.schema,

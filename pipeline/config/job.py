@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import ByteSize, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from gnn.options import ROUTES, Level, ModelOptions, Options, SamplerOptions, Seed, TrainOptions
+from gnn.options import Level, ModelOptions, Options, SamplerOptions, Seed, TrainOptions
 from gnn.schema import GRAPH, Relation
 from pipeline.config.graph import Column, EdgeTable, GraphConfig, Location, PairTable
 from pipeline.config.rules import conflicts
@@ -124,14 +124,6 @@ class Config(Options):
             or table.time is not None
             or (answers and self.graph.relation(table) == self.target)
         )
-
-    @property
-    def model_options(self) -> ModelOptions:
-        """With graphnet's routes settled: a master node only where batches hold whole graphs anyway."""
-        if self.model.kind != "graphnet" or self.model.routes is not None:
-            return self.model
-        routes = tuple(route for route in ROUTES if self.has_whole_graphs or "master" not in route)
-        return self.model.model_copy(update={"routes": routes})
 
     @property
     def has_whole_graphs(self) -> bool:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gnn.model import ModelSpec
+from gnn.options import ROUTES, ModelOptions
 from gnn.schema import Relation
 from gnn.spectrum import largest_eigenvalue
 from gnn.tasks.objectives import Classification, Multilabel, Objective, Ranking, Regression
@@ -57,8 +58,20 @@ def _objective(task: TaskConfig, labels: Labels | None, training: np.ndarray | N
     return Classification(counts=tuple(counts.tolist()), weights=scaled, positive=positive)
 
 
+def model_options(config: Config, dataset: Dataset, view: View) -> ModelOptions:
+    """With the choices that the config leaves open made for this data."""
+    options, schema = config.model, view.graph.schema
+    if options.kind == "graphnet" and options.routes is None:
+        # A master node only where batches hold whole graphs anyway.
+        routes = tuple(route for route in ROUTES if config.has_whole_graphs or "master" not in route)
+        return options.model_copy(update={"routes": routes})
+    [width, *other_types] = schema.widths.values()
+    is_plain = config.task.level == "node" and not other_types
+    return options.settled(is_short_of_labels=is_plain and dataset.artifact.facts["splits"]["train"] < width)
+
+
 def describe_model(config: Config, dataset: Dataset, view: View) -> Card:
-    encoding, options, target = dataset.encoding, config.model_options, config.target
+    encoding, options, target = dataset.encoding, model_options(config, dataset, view), config.target
     if problem := unfit_metric(config.train.metric, encoding.labels.objective if encoding.labels else "link"):
         raise UserError(f"{problem}.")
     graph = view.graph.with_master() if options.has_master else view.graph

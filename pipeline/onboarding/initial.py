@@ -36,7 +36,7 @@ task:
   {label}
   split: {split}
 model:
-  kind: sage  # or gcn, gat, gin and more; mlp shows what the graph adds
+  kind: auto  # or sage, gcn, gat, gin and more; mlp shows what the graph adds
   layers: 2
   hidden: 128
 train:

@@ -21,7 +21,7 @@ from pipeline.launch.ranks import run_on_ranks
 from pipeline.models.fitting import HISTORY, Fit, split_examples, whole_graph
 from pipeline.models.saved import SavedModel, make_importable
 from pipeline.models.scoring import score_nodes
-from pipeline.models.specs import describe_model
+from pipeline.models.specs import describe_model, model_options
 from pipeline.stages.dataset import prepare
 from pipeline.store.artifact import Artifact, checksum, fingerprint, lock_for, publish
 from pipeline.store.graph_store import Store
@@ -65,7 +65,7 @@ def _model_path(config: Config, dataset: Dataset, view: View) -> Path:
     inputs = (
         dataset.artifact.name,
         view.features.name,
-        config.model_options.model_dump(),
+        model_options(config, dataset, view).model_dump(),
         _source_of_class(config),
     )
     return config.root / "models" / fingerprint(inputs, settings)
@@ -157,7 +157,7 @@ def train(config: Config, store: Store, workers: Workers) -> tuple[SavedModel, d
     tags = {
         "graphmill.data": store.artifact.facts["data"],
         "graphmill.store": str(store.artifact.path),
-        "graphmill.kind": config.model.kind,
+        "graphmill.kind": model_options(config, dataset, view).kind,
     }
     with connect(config) as client, lock_for(path.with_suffix(".run")):
         folds = _cross_validate(config, store, workers, config.task.folds) if config.task.folds else {}

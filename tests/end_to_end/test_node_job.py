@@ -280,3 +280,10 @@ def test_a_workdir_with_any_name(tmp_path):
     assert pipeline.predict(config)["predictions"] == result["predictions"]
     assert list(tmp_path.iterdir()) == [folder]
     assert (folder / "work" / "mlflow.db").exists()
+
+
+def test_the_default_kind_follows_the_number_of_labels(trained, tmp_path):
+    few = node_job(tmp_path, communities()[0] | {"part": ["train"] * 3 + ["val"] * 297})
+    results = {"sage": (trained[0], trained[1]), "gcn": (few, pipeline.train(few, "task.split=part"))}
+    for kind, (config, result) in results.items():
+        assert client_for(config).get_run(result["model"]["run_id"]).data.tags["graphmill.kind"] == kind

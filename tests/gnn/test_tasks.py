@@ -103,7 +103,7 @@ def test_a_skewed_target_is_tamed_and_given_back_in_its_own_units():
 def test_top_links_equal_a_full_sort(scorer, monkeypatch):
     monkeypatch.setattr("gnn.top_links._TILE_VALUES", 100)
     edges = awkward()
-    options = ModelOptions(hidden=6, scorer=scorer)
+    options = ModelOptions(kind="sage", hidden=6, scorer=scorer)
     model = Model(
         ModelSpec(options=options, graph=edges.graph.schema, level="link", target=EDGE, objective=Ranking())
     )
