@@ -33,6 +33,11 @@ CITATION_MODELS = {
     "gat": {"model.heads": 8, "model.activation": "elu", "model.attention_dropout": 0.5},
     "cheb": {"model.order": 2},
 }
+# Each gave a higher validation accuracy on its graph.
+CITATION_EXTRAS = {
+    ("citeseer", "gat"): {"train.metric": "accuracy"},
+    ("pubmed", "gat"): {"model.output_heads": 8},
+}
 logging.getLogger("graphmill").setLevel(logging.ERROR)
 
 
@@ -81,6 +86,7 @@ def citation():
             "train.patience": 50,
             "train.metric": "loss",
         } | CITATION_MODELS[kind]
+        fixed |= CITATION_EXTRAS.get((name, kind), {})
         grid = list(product((0.0005, 0.002, 0.008), (0.6, 0.8)))
         options = [
             fixed | {"train.weight_decay": decay, "model.dropout": rate, "model.input_dropout": rate}

@@ -36,6 +36,7 @@ ROUTES: tuple[Route, ...] = get_args(Route)
 _READ_BY = {
     "norm": ("gcn",),
     "attention": ("gat",),
+    "output_heads": ("gat",),
     "attention_dropout": ("gat",),
     "aggregator": ("sage", AUTO),
     "order": ("poly", "cheb"),
@@ -63,6 +64,7 @@ class ModelOptions(Options):
     scorer: Literal["dot", "bilinear", "mlp"] | None = None
     norm: Literal["symmetric", "mean"] = "symmetric"
     heads: PositiveInt = 4
+    output_heads: PositiveInt = 1
     attention: Literal["additive", "gatv2", "dot"] = "additive"
     attention_dropout: Rate = 0.0
     aggregator: Literal["mean", "mean_self", "max", "lstm"] = "mean"

@@ -84,7 +84,8 @@ class Dense:
             self.a[:, :, None] * score(layer.edge(self.e) if layer.edge else 0).exp()
             + self.eye[:, :, None] * score(0).exp()
         )
-        return torch.einsum("vuh,uhd->vhd", weights / weights.sum(1, keepdim=True), z).flatten(1)
+        mixed = torch.einsum("vuh,uhd->vhd", weights / weights.sum(1, keepdim=True), z)
+        return mixed.mean(1) if layer.averages else mixed.flatten(1)
 
     def laplacian(self, normalized):
         if not normalized:

@@ -28,9 +28,12 @@ def make_layer(options: ModelOptions, width: int, out: int, edge_width: int, is_
             return (SAGE if options.aggregator == "mean" else SelfMeanSAGE)(width, out)
         case "gat":
             attention = {"additive": GAT, "gatv2": GATv2, "dot": DotGAT}[options.attention]
-            return attention(
-                width, out, 1 if is_output else options.heads, edge_width, options.attention_dropout
-            )
+            if is_output:
+                heads = options.output_heads
+                return attention(
+                    width, heads * out, heads, edge_width, options.attention_dropout, averages=True
+                )
+            return attention(width, out, options.heads, edge_width, options.attention_dropout, averages=False)
         case "gin" | "mpnn":
             return (GIN if options.kind == "gin" else MPNN)(
                 width, options.hidden, out, edge_width, options.activation

@@ -1,6 +1,7 @@
 """Graph attention: for each head, W · Σ α_vu h_u over N(v) and v, with α_vu ∝ w_uv · exp(score_vu).
 
-Heads share the output width and are concatenated. Edge features enter the score as W_e e_uv, beside
+Heads share the output width and are concatenated, or in the output layer averaged.
+Edge features enter the score as W_e e_uv, beside
 the source's term. A node's edge to itself has none.
 """
 
@@ -16,10 +17,10 @@ _SLOPE = 0.2
 
 
 class Attention(nn.Module):
-    def __init__(self, width: int, out_width: int, heads: int, dropout: float) -> None:
+    def __init__(self, width: int, out_width: int, heads: int, dropout: float, averages: bool) -> None:
         super().__init__()
         self.weight = glorot(width, out_width)
-        self.shape, self.dropout = (heads, out_width // heads), dropout
+        self.shape, self.dropout, self.averages = (heads, out_width // heads), dropout, averages
 
     def scores(self, block: Block, x: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
         """Of the edges, and of each destination for itself."""
@@ -27,14 +28,17 @@ class Attention(nn.Module):
 
     def forward(self, block: Block, x: Tensor, own: Tensor) -> Tensor:
         weight, rate = self.weight.unflatten(1, self.shape), self.dropout if self.training else 0
-        return block.attend(x, own, *self.scores(block, x, own), weight, rate).flatten(1)
+        heads = block.attend(x, own, *self.scores(block, x, own), weight, rate)
+        return heads.mean(dim=1) if self.averages else heads.flatten(1)
 
 
 class GAT(Attention):
     """score = LeakyReLU(a · W h_u + b · W h_v) (Veličković et al. 2018)."""
 
-    def __init__(self, width: int, out_width: int, heads: int, edge_width: int, dropout: float) -> None:
-        super().__init__(width, out_width, heads, dropout)
+    def __init__(
+        self, width: int, out_width: int, heads: int, edge_width: int, dropout: float, averages: bool
+    ) -> None:
+        super().__init__(width, out_width, heads, dropout, averages)
         self.source, self.destination = glorot(*self.shape), glorot(*self.shape)
         self.edge = nn.Linear(edge_width, heads, bias=False) if edge_width else None
 
@@ -54,8 +58,10 @@ class _PairAttention(Attention):
 
     fusable = False
 
-    def __init__(self, width: int, out_width: int, heads: int, edge_width: int, dropout: float) -> None:
-        super().__init__(width, out_width, heads, dropout)
+    def __init__(
+        self, width: int, out_width: int, heads: int, edge_width: int, dropout: float, averages: bool
+    ) -> None:
+        super().__init__(width, out_width, heads, dropout, averages)
         self.query = glorot(width, out_width)
         self.edge = nn.Linear(edge_width, out_width, bias=False) if edge_width else None
 
@@ -78,8 +84,10 @@ class _PairAttention(Attention):
 class GATv2(_PairAttention):
     """score = a · LeakyReLU(W h_u + W_q h_v) (Brody et al. 2022)."""
 
-    def __init__(self, width: int, out_width: int, heads: int, edge_width: int, dropout: float) -> None:
-        super().__init__(width, out_width, heads, edge_width, dropout)
+    def __init__(
+        self, width: int, out_width: int, heads: int, edge_width: int, dropout: float, averages: bool
+    ) -> None:
+        super().__init__(width, out_width, heads, edge_width, dropout, averages)
         self.vector = glorot(*self.shape)
 
     def compare(self, keys: Tensor, queries: Tensor) -> Tensor:
@@ -89,8 +97,10 @@ class GATv2(_PairAttention):
 class DotGAT(_PairAttention):
     """score = (W_k h_u) · (W_q h_v) / √(head width)."""
 
-    def __init__(self, width: int, out_width: int, heads: int, edge_width: int, dropout: float) -> None:
-        super().__init__(width, out_width, heads, edge_width, dropout)
+    def __init__(
+        self, width: int, out_width: int, heads: int, edge_width: int, dropout: float, averages: bool
+    ) -> None:
+        super().__init__(width, out_width, heads, edge_width, dropout, averages)
         self.key = glorot(width, out_width)
 
     @property

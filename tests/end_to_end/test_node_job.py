@@ -283,7 +283,7 @@ def test_a_workdir_with_any_name(tmp_path):
 
 
 def test_the_default_kind_follows_the_number_of_labels(trained, tmp_path):
-    few = node_job(tmp_path, communities()[0] | {"part": ["train"] * 3 + ["val"] * 297})
+    few = node_job(tmp_path, communities()[0] | {"part": ["train"] + ["val"] * 299})
     results = {"sage": (trained[0], trained[1]), "gcn": (few, pipeline.train(few, "task.split=part"))}
     for kind, (config, result) in results.items():
         assert client_for(config).get_run(result["model"]["run_id"]).data.tags["graphmill.kind"] == kind

@@ -29,6 +29,7 @@ LIFTED = [
     {"kind": "gcn", "norm": "mean"},
     *({"kind": "sage", "aggregator": name} for name in ("mean", "mean_self", "max", "lstm")),
     *({"kind": "gat", "heads": 2, "attention": name} for name in ("additive", "gatv2", "dot")),
+    {"kind": "gat", "heads": 2, "output_heads": 3},
     {"kind": "gin"},
     {"kind": "mpnn"},
     {"kind": "mlp"},
