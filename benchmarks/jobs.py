@@ -26,7 +26,7 @@ def pyfunc_milliseconds(config, ids):
     """For 100 ids, once the model is loaded and has answered once."""
     import mlflow  # after pipeline.tracking, which switches its telemetry off
 
-    mlflow.set_tracking_uri(local_uri(Path(config["workdir"])))
+    mlflow.set_tracking_uri(config["tracking"]["uri"])
     mlflow.set_registry_uri(mlflow.get_tracking_uri())
     model = mlflow.pyfunc.load_model(f"models:/{config['name']}@champion")
     model.predict(pd.DataFrame({"id": ids[:100]}))
@@ -36,6 +36,7 @@ def pyfunc_milliseconds(config, ids):
 
 
 def whole_job(name, config):
+    config["tracking"] = {"uri": local_uri(Path(config["workdir"]))}
     shutil.rmtree(config["workdir"], ignore_errors=True)
     first, again = run_graphmill("run", config), run_graphmill("run", config)
     ids = (
@@ -57,8 +58,16 @@ def formats():
             pyarrow.csv.write_csv(edges, stream, plain)
         (folder / "edges.txt").write_bytes((folder / "edges.csv").read_bytes().replace(b",", b"   "))
         edges.to_pandas().to_json(folder / "edges.jsonl", orient="records", lines=True)
+    pipeline.ingest(
+        {
+            "name": "warm-up",
+            "workdir": folder / "warm-up",
+            "graph": {"edges": {"path": edges[:9]}},
+            "task": {"level": "link"},
+        }
+    )
     print_header("Ingest of 10M edges with text ids", "Seconds")
-    for name in ("edges.parquet", "edges.parquet", "edges.csv", "edges.csv.gz", "edges.txt", "edges.jsonl"):
+    for name in ("edges.parquet", "edges.csv", "edges.csv.gz", "edges.txt", "edges.jsonl"):
         work = folder / "edges-only"
         shutil.rmtree(work, ignore_errors=True)
         config = {

@@ -56,10 +56,13 @@ class Job:
         self.result["graph"] = graph_summary(store)
         return store
 
-    def train(self, store: Store) -> "SavedModel":
+    def train(self, store: Store, will_predict: bool = False) -> "SavedModel":
         with self.stage("train"):
+            from pipeline.stages.predict import check_outputs
             from pipeline.stages.train import train
 
+            if will_predict:
+                check_outputs(self.config, store)
             saved, result = train(self.config, store, self.workers)
         self.result |= result
         return saved
@@ -104,10 +107,7 @@ def run(config: ConfigSource, *overrides: str) -> Result:
     """Ingest, partition, train, register and predict. Finished stages are reused."""
     with start(config, overrides) as job:
         store = job.partition()
-        from pipeline.stages.predict import check_outputs
-
-        check_outputs(job.config, store)
-        job.predict(store, job.train(store))
+        job.predict(store, job.train(store, will_predict=True))
     return job.result
 
 

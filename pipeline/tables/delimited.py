@@ -1,6 +1,5 @@
 """CSV, TSV and SNAP text. Every field is read as text, so that `007` stays `007`."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -8,6 +7,7 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numba import njit
 from pyarrow import csv
 
 from pipeline.config.graph import Column, Table
@@ -16,6 +16,8 @@ from pipeline.tables.dialect import MARKS, SPACES, Dialect, comment_pattern, fin
 from pipeline.tables.files import File
 from pipeline.tables.piece import BadRow, Batch, fold
 from pipeline.tables.values import to_number
+
+_SPACE, _TAB, _QUOTE, _LF, _CR = b' \t"\n\r'
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,9 @@ class DelimitedPiece:
             pa.array([data], pa.large_binary()).cast(pa.large_string())
         except pa.ArrowInvalid as error:
             raise not_text(self.file, "utf-8") from error
-        columns, ragged = self._parse(_single_spaces(data) if delimiter == SPACES else data)
+        columns, ragged = self._parse(
+            _single_spaces(np.frombuffer(data, np.uint8)).data if delimiter == SPACES else data
+        )
         first = self.block.first_row
         rows = np.arange(first, first + len(columns[0]) + len(ragged))
         rows = np.delete(rows, [row.number - 1 for row in ragged])
@@ -58,7 +62,7 @@ class DelimitedPiece:
         ]
         yield Batch(wanted, rows, unreadable, delimiter)
 
-    def _parse(self, data: bytes) -> tuple[list[pa.Array], list[csv.InvalidRow]]:
+    def _parse(self, data: bytes | memoryview) -> tuple[list[pa.Array], list[csv.InvalidRow]]:
         ragged = []
 
         def set_aside(row: csv.InvalidRow) -> str:
@@ -107,12 +111,24 @@ def _is_total(columns: list[pa.Array], rows: np.ndarray) -> bool:
     return any(values[-1] and np.isclose(values[-1], values[:-1].sum()) for values in numbers)
 
 
-def _single_spaces(data: bytes) -> bytes:
-    data = data.replace(b"\t", b" ")
-    if data[:1] == b" " or data[-1:] == b" " or any(run in data for run in (b"  ", b"\n ", b" \n", b" \r")):
-        # Quoted text is matched first, and so kept as it is.
-        data = re.sub(rb'(?m)("[^"]*")|^ +| +(?=[\r\n]|\Z)|( ) +', rb"\1\2", data)
-    return data or b"\n"
+@njit(nogil=True, cache=True)
+def _single_spaces(data: np.ndarray) -> np.ndarray:
+    """One space between fields, and none at either end of a line. Quoted text stays as it is."""
+    out, size = np.empty(len(data) + 1, np.uint8), 0
+    quoted, may_open, in_line, gap = False, True, False, False
+    for byte in data:
+        if not quoted and byte in (_SPACE, _TAB):
+            gap, may_open = in_line, True
+            continue
+        ends_line = not quoted and byte in (_LF, _CR)
+        out[size] = _SPACE
+        size += gap and not ends_line
+        out[size] = byte
+        size += 1
+        was_quoted, quoted = quoted, byte != _QUOTE if quoted else byte == _QUOTE and may_open
+        may_open, in_line, gap = ends_line or was_quoted, not ends_line, False
+    out[size] = _LF
+    return out[: max(size, 1)]
 
 
 def delimited_pieces(

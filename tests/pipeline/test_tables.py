@@ -101,6 +101,11 @@ def test_a_table_far_down_is_not_taken_for_an_empty_file(tmp_path):
         read_edges(tmp_path, "e.csv", "# note\n" * 6000 + CLEAN)
 
 
+def test_quoted_spaces_between_runs_of_spaces(tmp_path):
+    found = read_edges(tmp_path, "e.txt", 'src  dst\r\n "New  York"\t "a ""b""  c" \r\n5"   x')
+    assert found == [('5"', "x"), ("New  York", 'a "b"  c')]
+
+
 def test_a_first_row_that_may_be_a_header(tmp_path):
     with pytest.raises(UserError, match=r"row 1 .*`header`"):
         read_edges(tmp_path, "e.csv", "payer,payee,sum\n" + BODY, **BY_POSITION)
