@@ -65,12 +65,8 @@ def test_bf16(jobs, variant):
 
 
 def test_a_master_node_at_node_level(tmp_path):
-    assert (
-        pipeline.run(node_job(tmp_path), "model.kind=graphnet", "sampler.kind=full", "train.epochs=100")[
-            "metrics"
-        ]["test"]["accuracy"]
-        > 0.7
-    )
+    overrides = "model.kind=graphnet", "sampler.kind=full", "model.dropout=0", "train.epochs=100"
+    assert pipeline.run(node_job(tmp_path), *overrides)["metrics"]["test"]["accuracy"] > 0.85
 
 
 def test_regression_multilabel_and_class_weights(tmp_path):
