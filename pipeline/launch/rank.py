@@ -31,14 +31,15 @@ def main() -> None:
     distributed.init_process_group(
         "nccl" if device_type == "cuda" else "gloo", store=store, rank=rank, world_size=size
     )
-    ranks = Ranks(rank, size, device)
     try:
-        job(ranks, parent.send if rank == 0 else lambda event: None)
+        job(Ranks(rank, size, device), parent.send if rank == 0 else lambda event: None)
+        sys.stdout.flush()
+        parent.send(None)
     except (UserError, RunError, OSError) as error:
         parent.send(error)
-        threading.Event().wait()  # the parent ends every rank, before any can fail for lack of this one
-    ranks.wait()
-    distributed.destroy_process_group()
+    # The parent ends all ranks at once. One that left first could fail another's last collective, and
+    # tearing down torch's and DGL's threads sometimes aborts.
+    threading.Event().wait()
 
 
 if __name__ == "__main__":

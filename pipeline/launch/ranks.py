@@ -80,12 +80,12 @@ def run_on_ranks(job: Job, options: TrainOptions, scratch: Path, on_event: Emit)
                 try:
                     event = ready.recv()
                 except (EOFError, ConnectionError):
-                    rank, process = running.pop(ready)
-                    if code := process.wait():
-                        raise RunError(
-                            f"Rank {rank} ended with status {code}. Run again to resume."
-                        ) from None
+                    rank, process = running[ready]
+                    status = process.wait()
+                    raise RunError(f"Rank {rank} ended with status {status}. Run again to resume.") from None
+                if isinstance(event, Exception):
+                    raise event
+                if event is None:  # this rank is done
+                    del running[ready]
                 else:
-                    if isinstance(event, Exception):
-                        raise event
                     on_event(event)
