@@ -25,5 +25,6 @@ def public_config(name, task, features=("features",), nodes=(), **edges):
 def train(config, settings=()):
     """The metrics by split, and the `epochs`. A model that was trained before is reused."""
     with start(config, tuple(f"{key}={json.dumps(value)}" for key, value in dict(settings).items())) as job:
-        model = fit(job.config, *prepare(job.config, job.partition(), job.workers))
+        store = job.partition()
+        model = fit(job.config, *prepare(job.config, store, job.workers))
     return model.facts["metrics"] | {"epochs": json.loads((model.path / HISTORY).read_text())["epochs"]}

@@ -1,7 +1,7 @@
 """One relation's edges in one hop, and the primitives that layers are written in."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from gnn import kernels
+from gnn.arrays import Array, send, take
 from gnn.graph import Adjacency, Graph
 from gnn.hashing import draw, mix
 from gnn.kernels import fused, portable
@@ -20,6 +21,7 @@ from gnn.options import Pooling
 from gnn.sampling.neighbours import Drawn
 from gnn.sampling.search import Hidden
 from gnn.schema import Relation
+from gnn.timeline import log_age
 
 # A multiply-add on a gathered row costs about this many of a matrix product's.
 _SPARSE_COST = 12
@@ -36,7 +38,8 @@ class Block:
     edges: Edges
     graph: Graph
     relation: Relation
-    destination_ids: np.ndarray
+    destination_ids: Array
+    times: np.ndarray | None  # the destinations' moments
     drawn: Drawn
     hidden: Hidden | None
     salt: int
@@ -45,8 +48,8 @@ class Block:
     def _stored(self) -> Adjacency:
         return self.graph.adjacency[self.relation]
 
-    def _tensor(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values).to(self.edges.indptr.device)
+    def _tensor(self, values: Array) -> Tensor:
+        return send(values, self.edges.indptr.device)
 
     @cached_property
     def weights(self) -> Tensor | None:
@@ -54,25 +57,41 @@ class Block:
         if self.drawn.weights is not None:
             return self._tensor(self.drawn.weights)[:, None]
         stored = self._stored.weights
-        return None if stored is None else self._tensor(stored.take(self.drawn.edge_ids))[:, None]
+        return None if stored is None else self._tensor(take(stored, self.drawn.edge_ids))[:, None]
+
+    @cached_property
+    def _edge_times(self) -> np.ndarray | None:
+        return None if self.times is None else np.repeat(self.times, np.diff(self.drawn.offsets))
 
     @cached_property
     def features(self) -> Tensor:
-        """[edges, width]: a column of ones where the edges have none."""
-        stored = self._stored.features
-        if stored is None:
-            return self._tensor(np.ones((len(self.edges), 1), np.float32))
-        return self._tensor(stored.take(self.drawn.edge_ids, axis=0)).float()
+        """[edges, width]: a column of ones where the edges have none.
 
-    def _degree(self, ids: np.ndarray, incoming: bool) -> Tensor:
-        degrees = (self._stored.in_degree if incoming else self._stored.out_degree).take(ids)
+        A timed edge gains its age, and how many edges its destination has had.
+        """
+        stored, parts = self._stored, []
+        if stored.features is not None:
+            parts.append(self._tensor(take(stored.features, self.drawn.edge_ids)).float())
+        if stored.incoming:
+            ages = log_age(self._edge_times - stored.incoming.times.take(self.drawn.edge_ids))
+            parts += [self._tensor(ages)[:, None], self.edges.spread(self.in_degree.log1p() / 2 - 1)]
+        if not parts:
+            return torch.ones(len(self.edges), 1, device=self.edges.indptr.device)
+        return torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
+
+    def _degree(self, ids: Array, incoming: bool, by_edge: bool = False) -> Tensor:
+        stored = self._stored
+        if line := stored.incoming if incoming else stored.outgoing:
+            times = self._edge_times if by_edge else self.times
+            assert times is not None
+            degrees = line.degree_at(ids, times)
+        else:
+            degrees = take(stored.in_degree if incoming else stored.out_degree, ids)
         if self.hidden:
-            degrees = (degrees - (self.hidden.incoming if incoming else self.hidden.outgoing).at(ids)).clip(
-                min=0
-            )
+            degrees = self.hidden.remaining(degrees, ids, incoming)
         return self._tensor(degrees)[:, None]
 
-    @property
+    @cached_property
     def in_degree(self) -> Tensor:
         """[destinations, 1]"""
         return self._degree(self.destination_ids, incoming=True)
@@ -85,13 +104,13 @@ class Block:
     @property
     def source_out_degree(self) -> Tensor:
         """[edges, 1]"""
-        return self._degree(self.drawn.neighbours, incoming=False)
+        return self._degree(self.drawn.neighbours, incoming=False, by_edge=True)
 
     def streams(self) -> tuple[Tensor, Tensor]:
         """A random stream for each edge, and one for each destination."""
-        own = mix(self.graph.keys[self.relation.dst].take(self.destination_ids) ^ self.salt)
-        senders = self.graph.keys[self.relation.src].take(self.drawn.neighbours)
-        return self._tensor(draw(np.repeat(own, np.diff(self.drawn.offsets)), senders)), self._tensor(own)
+        own = self._tensor(mix(take(self.graph.keys[self.relation.dst], self.destination_ids) ^ self.salt))
+        senders = self._tensor(take(self.graph.keys[self.relation.src], self.drawn.neighbours))
+        return draw(self.edges.spread(own), senders), own
 
     @cached_property
     def _sampled_weight(self) -> Tensor:
@@ -149,9 +168,7 @@ class Block:
         """This block with every edge as a source of its own, for reducing values that edges hold."""
         count, indptr = len(self.edges), self.edges.indptr
         edges = Edges(indptr, torch.arange(count, dtype=torch.int32, device=indptr.device), count)
-        return Block(
-            edges, self.graph, self.relation, self.destination_ids, self.drawn, self.hidden, self.salt
-        )
+        return replace(self, edges=edges)
 
     def source_scores(self, x: Tensor, vectors: Tensor) -> Tensor:
         """x_u · vector, for each edge and each of the vectors: [edges, heads]."""

@@ -27,6 +27,16 @@ class Ranks:
             distributed.all_gather_object(values, value)
         return values
 
+    def join(self, rows: torch.Tensor) -> torch.Tensor:
+        """Every rank's rows, one after another, on every rank."""
+        if self.size == 1:
+            return rows
+        counts = self.gather(len(rows))
+        parts = [rows.new_zeros(max(counts), *rows.shape[1:]) for _ in range(self.size + 1)]
+        parts[0][: len(rows)] = rows
+        distributed.all_gather(parts[1:], parts[0])
+        return torch.cat([part[:count] for part, count in zip(parts[1:], counts, strict=True)])
+
     def wait(self) -> None:
         self.gather(None)
 
@@ -35,5 +45,7 @@ class Ranks:
         if self.size == 1:
             return model
         # No device_ids: DDP would then move the inputs, whole feature tables included.
-        # Some relations' layers never reach the loss.
-        return nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
+        # Some relations' layers never reach the loss. Embeddings are buffers, and keep themselves equal.
+        return nn.parallel.DistributedDataParallel(
+            model, find_unused_parameters=True, broadcast_buffers=False
+        )

@@ -1,19 +1,21 @@
 """A stack of steps over a typed graph."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from torch import nn
 
 from gnn.hop import Hop, States
+from gnn.inputs import Complete
 from gnn.kernels.activation import dropout
-from gnn.layers import make_layer
 from gnn.layers.graphnet import Master, Weave
+from gnn.layers.lifted import Conv
 from gnn.layers.polynomial import polynomial_steps
 from gnn.options import ALL_NEIGHBOURS, ModelOptions
 from gnn.sampling.sampler import Fanouts
-from gnn.schema import FEATURES, GRAPH, Schema, Slot, membership
-from gnn.steps import Conv, Finish, Jump, Pool, Step
+from gnn.schema import FEATURES, GRAPH, TIME_WIDTH, Relation, Schema, Slot, membership
+from gnn.steps import Finish, Jump, Pool, Step
 
 OUTPUT = "output"
 _INPUT_DROPOUT = 1
@@ -30,18 +32,16 @@ def _layer(
         return polynomial_steps(
             relation, Slot(name, read), widths[name], Slot(name, write), finish(), options, residual
         )
+    links = {
+        relation: width + TIME_WIDTH * (relation in schema.timed) for relation, width in schema.links.items()
+    }
     if options.kind == "graphnet":
-        [(relation, edge_width)] = schema.links.items()
+        [(relation, edge_width)] = links.items()
         weave = Weave(
             relation, read, None if depth else edge_width, write, options, depth + 1 == options.layers
         )
         return [weave, Master(relation.dst, read, write, options)] if GRAPH in widths else [weave]
-    links = {} if options.kind == "mlp" else schema.links
-    layers = {
-        relation: make_layer(options, widths[relation.dst], out, width, is_output)
-        for relation, width in links.items()
-    }
-    return [Conv(read, widths, write, finish, layers)]
+    return [Conv(read, widths, write, finish, {} if options.kind == "mlp" else links)]
 
 
 def _body(
@@ -51,8 +51,7 @@ def _body(
     hidden, read = options.hidden, FEATURES
     widths = {name: schema.widths[name] for name in (*schema.node_types, *[GRAPH] * with_master)}
     steps: list[Step] = []
-    if options.kind == "graphnet" or (len(widths) > 1 and options.kind != "mlp"):
-        # All types at one width first.
+    if options.kind == "graphnet":
         steps.append(Conv(read, widths, "input", partial(Finish, hidden, options), {}))
         read, widths = "input", dict.fromkeys(widths, hidden)
     outputs = [(f"layer{depth}", hidden) for depth in range(options.layers)]
@@ -69,7 +68,9 @@ class Encoder(nn.Module):
 
     def __init__(self, schema: Schema, options: ModelOptions, targets: Sequence[str], out_width: int) -> None:
         super().__init__()
-        self.options = options
+        self.options, self.complete, self.types = options, Complete(schema, options), list(schema.widths)
+        completed = {slot.node_type: width for slot, width in self.complete.writes.items()}
+        schema = replace(schema, widths=schema.widths | completed)
         pools, is_graphnet = GRAPH in targets, options.kind == "graphnet"
         with_master = is_graphnet and (pools or options.has_master)
         # As in the papers, the last layer gives the output itself wherever it can.
@@ -88,34 +89,40 @@ class Encoder(nn.Module):
         for step in reversed(steps):
             step.restrict(needed)
             needed |= {relation.src for relation in step.relations}
+        self.complete.restrict(needed)
         self.steps = [step for step in steps if step.writes]
         self.stack = nn.ModuleList(self.steps)
 
-    def plan(self, fanouts: Sequence[int] | None = None) -> list[Fanouts]:
+    def plan(self, fanouts: Mapping[Relation, Sequence[int]] | None = None) -> list[Fanouts]:
         """What each step reads, nearest the seeds first. With no fanouts, all neighbours."""
-        remaining = list(fanouts or ())
         plan: list[Fanouts] = []
+        depth = 0
         for step in reversed(self.steps):
             links = [relation for relation in step.relations if GRAPH not in (relation.src, relation.dst)]
-            fanout = remaining.pop(0) if links and remaining else ALL_NEIGHBOURS
             plan.append(
-                {relation: fanout if relation in links else ALL_NEIGHBOURS for relation in step.relations}
+                {
+                    relation: fanouts[relation][depth] if fanouts and relation in links else ALL_NEIGHBOURS
+                    for relation in step.relations
+                }
             )
+            depth += bool(links)
         return plan
 
     @property
-    def fusable(self) -> bool:
-        """Whether the input hop can read stored rows in place. Input dropout needs a copy of them."""
-        return self.steps[0].fusable and not (self.training and self.options.input_dropout)
+    def fused(self) -> set[str]:
+        """The types whose stored rows the input hop can read in place. Input dropout needs a copy."""
+        if not self.steps[0].fusable or (self.training and self.options.input_dropout):
+            return set()
+        return set(self.types) - {slot.node_type for slot in self.complete.writes}
 
     def forward(self, hops: Sequence[Hop], features: States) -> States:
-        """Every state computed. The seeds' rows come first in each."""
-        first = hops[0]
-        states = first.read(features)
-        if self.training and (rate := self.options.input_dropout):
-            assert first.sources is not None
-            for name, ids in first.sources.items():
-                slot = Slot(name, FEATURES)
+        """Every state computed, from the features that the first hop read. The seeds' rows come first."""
+        first, states = hops[0], dict(features)
+        for name, ids in first.sources.items():
+            slot = Slot(name, FEATURES)
+            if slot in self.complete.writes:
+                states[slot] = self.complete.rows(first, name, states[slot])
+            if self.training and (rate := self.options.input_dropout):
                 states[slot] = dropout(states[slot], first.streams(name, ids, _INPUT_DROPOUT), rate)
         for step, hop in zip(self.steps, hops, strict=True):
             states |= step(hop, states)

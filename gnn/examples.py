@@ -18,6 +18,7 @@ class Examples:
     keys: np.ndarray  # int64: a hash of the user's ids
     labels: np.ndarray | None = None  # links have none
     inputs: np.ndarray | None = None  # an edge's own features
+    times: np.ndarray | None = None  # in a timed graph: the last moment that each may see
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -30,6 +31,7 @@ class Share:
     ends: list[np.ndarray]
     labels: np.ndarray
     inputs: np.ndarray | None
+    times: np.ndarray | None
     everyone: np.ndarray  # the whole batch's nodes, on all ranks
     salt: int
 
@@ -62,6 +64,7 @@ class Batches:
             else:
                 assert examples.labels is not None
                 labels = examples.labels[mine]
-            yield Share(
-                ends, labels, None if examples.inputs is None else examples.inputs[mine], everyone, step_salt
+            inputs, times = (
+                None if values is None else values[mine] for values in (examples.inputs, examples.times)
             )
+            yield Share(ends, labels, inputs, times, everyone, step_salt)

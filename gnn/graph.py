@@ -6,14 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from gnn.schema import GRAPH, Relation, Schema, membership
+from gnn.timeline import Timeline
 
 
 @dataclass(frozen=True)
 class Adjacency:
     """One relation's incoming edges as CSC: node v hears `indices[indptr[v]:indptr[v + 1]]`.
 
-    A node's sources are in the order of their keys. Degrees are sums of edge weights, or counts
-    where there are no weights.
+    A node's sources are in the order of their keys or, given `incoming`, of their edges' times.
+    Degrees are sums of edge weights, or counts where there are no weights.
     """
 
     indptr: np.ndarray  # int64 [destinations + 1]
@@ -22,6 +23,8 @@ class Adjacency:
     in_degree: np.ndarray  # float32 [destinations]
     out_degree: np.ndarray  # float32 [sources]
     features: np.ndarray | None = None  # float32 or float16 [edges, width]
+    incoming: Timeline | None = None
+    outgoing: Timeline | None = None  # by source
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,8 @@ class Graph:
         edge_widths = (
             0 if edges.features is None else edges.features.shape[1] for edges in self.adjacency.values()
         )
-        return Schema(widths, tuple(self.adjacency), tuple(edge_widths))
+        timed = tuple(relation for relation, edges in self.adjacency.items() if edges.incoming)
+        return Schema(widths, tuple(self.adjacency), tuple(edge_widths), timed)
 
     @property
     def num_edges(self) -> int:

@@ -1,13 +1,13 @@
 """Mini-batches of examples with their sampled hops."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from gnn.arrays import send, shared
 from gnn.distributed import Ranks
 from gnn.examples import Batches
 from gnn.graph import Graph
@@ -19,32 +19,43 @@ from gnn.schema import FEATURES, Relation, Slot
 
 
 def as_tensors(tables: Mapping[Slot, np.ndarray]) -> States:
-    """The same memory as tensors, which must only be read."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        return {slot: torch.from_numpy(rows) for slot, rows in tables.items()}
+    return {slot: shared(rows) for slot, rows in tables.items()}
 
 
 def feature_tables(graph: Graph) -> States:
     return as_tensors({Slot(name, FEATURES): rows for name, rows in graph.features.items()})
 
 
+class Seeds(NamedTuple):
+    nodes: dict[str, np.ndarray]  # distinct, or distinct with their times
+    times: dict[str, np.ndarray]
+    rows: list[np.ndarray]  # for each end, its nodes' places among those of its type
+
+
 def distinct_seeds(
-    types: Sequence[str], ends: Sequence[np.ndarray]
-) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
-    """The distinct nodes of each type, and where each end's nodes are among them."""
-    seeds = {
+    types: Sequence[str], ends: Sequence[np.ndarray], times: np.ndarray | None = None
+) -> Seeds:
+    """Each end has a row for each example, as `times` has."""
+    moments = np.unique(times) if times is not None else np.zeros(1, np.int64)
+    turns = np.searchsorted(moments, times) if times is not None else 0
+    pairs = [((end.astype(np.int64).T << 32) | turns).T for end in ends]
+    distinct = {
         name: np.unique(
-            np.concatenate([end.ravel() for kind, end in zip(types, ends, strict=True) if kind == name])
+            np.concatenate([end.ravel() for kind, end in zip(types, pairs, strict=True) if kind == name])
         )
         for name in types
     }
-    return seeds, [np.searchsorted(seeds[name], end) for name, end in zip(types, ends, strict=True)]
+    return Seeds(
+        {name: both >> 32 for name, both in distinct.items()},
+        {name: moments[both & 0xFFFFFFFF] for name, both in distinct.items() if times is not None},
+        [np.searchsorted(distinct[name], end) for name, end in zip(types, pairs, strict=True)],
+    )
 
 
 @dataclass(frozen=True)
 class Batch:
     hops: list[Hop]
+    features: States  # what the first hop read
     rows: list[Tensor]  # for each end, its nodes' places among the seeds
     inputs: Tensor | None
     labels: Tensor
@@ -59,31 +70,34 @@ class Loader:
         model: Model,
         graph: Graph,
         batches: Batches,
-        fanouts: Sequence[int] | None,
+        fanouts: Mapping[Relation, Sequence[int]] | None,
         ranks: Ranks,
         kind: str = "uniform",
     ) -> None:
         spec = model.spec
         self.batches, self.ranks, self._types = batches, ranks, spec.ends
-        self._plan, self._fuse = model.encoder.plan(fanouts), model.encoder.fusable
+        self._plan, self._fused = model.encoder.plan(fanouts), model.encoder.fused
         self._sampler = Sampler(graph, ranks.device, kind, nested=spec.options.kind == "graphnet")
-        self._hidden = spec.target if spec.level == "link" and model.training else None
+        self._tables = feature_tables(graph)
+        # A timed link comes after all that it may see.
+        self._hidden = spec.target if spec.level == "link" and model.training and not spec.recall else None
 
     def __len__(self) -> int:
         return len(self.batches)
 
-    def _tensor(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values).to(self.ranks.device)
-
     def epoch(self, epoch: int) -> Iterator[Batch]:
-        sampler = self._sampler
+        sampler, device = self._sampler, self.ranks.device
         for share in self.batches.epoch(epoch, self.ranks):
-            seeds, rows = distinct_seeds(self._types, share.ends)
+            seeds = distinct_seeds(self._types, share.ends, share.times)
             hidden = None
             if isinstance(self._hidden, Relation):  # the whole batch's links, whichever rank has them
                 hidden = hide_links(sampler.graph, self._hidden, *np.ascontiguousarray(share.everyone.T))
-            hops = sampler.sample(seeds, self._plan, share.salt, self._fuse, hidden)
-            inputs = None if share.inputs is None else self._tensor(share.inputs).float()
+            hops = sampler.sample(seeds.nodes, self._plan, share.salt, self._fused, hidden, seeds.times)
             yield Batch(
-                hops, list(map(self._tensor, rows)), inputs, self._tensor(share.labels), len(share.everyone)
+                hops,
+                hops[0].read(self._tables),
+                [send(rows, device) for rows in seeds.rows],
+                None if share.inputs is None else send(share.inputs, device).float(),
+                send(share.labels, device),
+                len(share.everyone),
             )

@@ -1,16 +1,41 @@
 """Encoder, level and objective, composed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
 
 import torch
 from torch import Tensor, nn
 
 from gnn.encoder import OUTPUT, Encoder
 from gnn.hop import Hop, States
-from gnn.options import Level, ModelOptions, Options
+from gnn.options import Level, ModelOptions, Options, SamplerOptions
+from gnn.sampling.sampler import Fanouts
 from gnn.schema import Relation, Schema, Slot
 from gnn.tasks.objectives import Objective
 from gnn.tasks.readouts import Own, PairMlp, Product
+
+_WIDER = 3
+
+
+class Recall(Options):
+    """How much of the past a timed model reads when it scores.
+
+    Examples at different times share no work, so all neighbours would cost without bound.
+    """
+
+    recent: bool
+    window: int | None
+    fanouts: tuple[tuple[Relation, tuple[int, ...]], ...]
+
+    @classmethod
+    def of(cls, sampler: SamplerOptions, fanouts: Mapping[Relation, Sequence[int]]) -> "Recall":
+        recent = sampler.kind == "recent"
+        wider = {
+            relation: tuple(fanout if recent or fanout < 0 else _WIDER * fanout for fanout in by_hop)
+            for relation, by_hop in fanouts.items()
+        }
+        window = sampler.window and sampler.window // timedelta(microseconds=1)
+        return cls(recent=recent, window=window or None, fanouts=tuple(wider.items()))
 
 
 class ModelSpec(Options):
@@ -22,6 +47,7 @@ class ModelSpec(Options):
     target: str | Relation  # a node type (GRAPH at graph level), or a relation
     objective: Objective
     symmetric: bool = False  # the target relation is undirected
+    recall: Recall | None = None  # where the graph is timed
 
     @property
     def ends(self) -> tuple[str, ...]:
@@ -57,6 +83,19 @@ class Model(nn.Module):
             self.encoder = Encoder(spec.graph, spec.options, sorted(set(spec.ends)), width)
             self.readout = _readout(spec)
         self.embedding = OUTPUT if by_pair else self.encoder.embedding
+
+    def outputs(self, embeddings: bool = False) -> set[Slot]:
+        """The states that the readout needs, and those that users get as embeddings."""
+        return {
+            Slot(end, name) for end in self.spec.ends for name in (OUTPUT, *[self.embedding] * embeddings)
+        }
+
+    @property
+    def scoring(self) -> tuple[str, list[Fanouts]]:
+        """The sampler's kind and plan for scoring."""
+        recall = self.spec.recall
+        kind = "recent" if recall and recall.recent else "uniform"
+        return kind, self.encoder.plan(dict(recall.fanouts) if recall else None)
 
     def read_out(self, states: States, rows: Sequence[Tensor], inputs: Tensor | None = None) -> Tensor:
         """Outputs for examples whose nodes are these rows of the encoder's output."""

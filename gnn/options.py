@@ -1,9 +1,13 @@
 """Frozen settings of the model, the sampler and the training loop. docs/config.md explains each."""
 
+import re
+from collections.abc import Collection
+from datetime import timedelta
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     JsonValue,
@@ -13,6 +17,8 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+
+from gnn.schema import Relation
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
@@ -32,6 +38,11 @@ ALL_NEIGHBOURS = -1
 AUTO = "auto"
 KINDS = ("gcn", "gat", "gin", "sage", "poly", "cheb", "mpnn", "graphnet", "mlp")
 ROUTES: tuple[Route, ...] = get_args(Route)
+_UNITS = {
+    name: f"{names[-1]}s"
+    for names in (("s", "second"), ("min", "minute"), ("h", "hour"), ("d", "day"), ("w", "week"))
+    for name in names
+}
 # The kinds that read each of these options. On any other kind, changing it would do nothing.
 _READ_BY = {
     "norm": ("gcn",),
@@ -72,6 +83,8 @@ class ModelOptions(Options):
     laplacian: Literal["normalized", "combinatorial"] = "normalized"
     lambda_max: PositiveFloat | None = None
     routes: tuple[Route, ...] | None = None
+    embeddings: tuple[str, ...] | None = None
+    embedding_width: PositiveInt = 32
     arguments: dict[str, JsonValue] = Field(default_factory=dict)
 
     @field_validator("kind")
@@ -121,27 +134,56 @@ class ModelOptions(Options):
         return any("master" in route for route in self.routes or ())
 
 
+def _duration(value: object) -> object:
+    if isinstance(value, str) and (found := re.fullmatch(r"([0-9]+\.?[0-9]*) ?([a-z]+)", value.lower())):
+        if (unit := _UNITS.get(found[2]) or _UNITS.get(found[2].removesuffix("s"))) is None:
+            raise ValueError(f"{found[2]!r} is none of s, min, h, d and w. Give months and years in days")
+        return timedelta(**{unit: float(found[1])})
+    return value
+
+
+Duration = Annotated[timedelta, BeforeValidator(_duration), Field(gt=timedelta(0), le=timedelta(days=10**6))]
+ByHop = tuple[Annotated[int, Field(ge=ALL_NEIGHBOURS)], ...]
+
+
 class SamplerOptions(Options):
-    kind: Literal["uniform", "weighted", "labor", "full"] = "uniform"
-    fanouts: tuple[Annotated[int, Field(ge=ALL_NEIGHBOURS)], ...] | None = None
+    kind: Literal["uniform", "weighted", "labor", "recent", "full"] = "uniform"
+    fanouts: ByHop | dict[str, ByHop] | None = None
+    time_safe: bool = True
+    window: Duration | None = None
     negatives: Literal["uniform", "in_batch", "degree"] = "uniform"
     negatives_per_link: PositiveInt = 5
 
     @model_validator(mode="after")
     def _meaningful(self) -> Self:
-        if self.fanouts and 0 in self.fanouts:
+        given = {fanout for fanouts in self.given_fanouts for fanout in fanouts}
+        if 0 in given:
             raise ValueError("fanouts must be positive, or -1 for all neighbours")
-        if self.kind == "full" and set(self.fanouts or ()) - {ALL_NEIGHBOURS}:
+        if self.kind == "full" and given - {ALL_NEIGHBOURS}:
             raise ValueError("kind `full` takes all neighbours, so it has no use for fanouts")
         return self
 
-    def fanouts_for(self, model: ModelOptions, level: Level) -> tuple[int, ...]:
-        """One fanout a hop, nearest the seeds first."""
-        if self.fanouts:
-            return self.fanouts
+    @property
+    def given_fanouts(self) -> list[ByHop]:
+        if isinstance(self.fanouts, dict):
+            return list(self.fanouts.values())
+        return [] if self.fanouts is None else [self.fanouts]
+
+    def fanouts_for(
+        self, model: ModelOptions, level: Level, relations: Collection[Relation]
+    ) -> dict[Relation, ByHop]:
+        """One fanout a hop, nearest the seeds first. A reverse that isn't named follows its relation."""
+        usual = (10,) * model.hops if model.kind == "graphnet" else (15, 10, *[5] * model.hops)[: model.hops]
         if self.kind == "full" or level == "graph":
-            return (ALL_NEIGHBOURS,) * model.hops
-        return (10,) * model.hops if model.kind == "graphnet" else (15, 10, *[5] * model.hops)[: model.hops]
+            usual = (ALL_NEIGHBOURS,) * model.hops
+        if not isinstance(self.fanouts, dict):
+            return dict.fromkeys(relations, self.fanouts or usual)
+        forward = {relation.reversed(): relation.names for relation in relations}
+        chosen = {}
+        for relation in relations:
+            names = (*relation.names[::-1], *forward.get(relation, ())[::-1])
+            chosen[relation] = next((self.fanouts[name] for name in names if name in self.fanouts), usual)
+        return chosen
 
 
 class TrainOptions(Options):

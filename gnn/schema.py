@@ -1,11 +1,12 @@
 """The types in a graph. A plain graph has one node type and one relation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 # Whole graphs are nodes of this type. Pooling and master nodes are then hops like any other.
 GRAPH = "__graph__"
 FEATURES = "features"
+TIME_WIDTH = 2  # the features that a timed edge gains
 
 
 class Relation(NamedTuple):
@@ -18,6 +19,11 @@ class Relation(NamedTuple):
     def reversed(self) -> "Relation":
         return Relation(self.dst, f"{self.name}_reversed", self.src)
 
+    @property
+    def names(self) -> tuple[str, str]:
+        """What a config may call it. The second tells apart relations of one name."""
+        return self.name, ":".join(self)
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -26,6 +32,10 @@ class Schema:
     widths: dict[str, int]
     relations: tuple[Relation, ...]
     edge_widths: tuple[int, ...]  # one for each relation, 0 where its edges have no features
+    timed: tuple[Relation, ...] = ()  # those that are read as of an example's moment
+    # The types whose features a model completes:
+    counted: tuple[str, ...] = ()  # with their degrees as of that moment, or without hidden links
+    learned: dict[str, int] = field(default_factory=dict)  # with embeddings, of which there are this many
 
     @property
     def node_types(self) -> list[str]:

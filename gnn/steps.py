@@ -1,7 +1,6 @@
 """Steps: what an encoder computes in one hop. Every driver runs the same ones."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import reduce
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -61,55 +60,6 @@ class Finish(nn.Module):
         streams = hop.streams(node_type, ids if rate else ids[:0], _DROPOUT)
         x = activate(self._normalize(x), self.bias, self.options.activation, streams, rate)
         return x + before if self.options.residual and before is not None and before.shape == x.shape else x
-
-
-class Conv(Step):
-    """Lifts a layer to a typed graph: one for each relation, summed by destination type.
-
-    A type that no relation leads to gets a linear map of its own state, so with no layers at all
-    this is a dense layer.
-    """
-
-    def __init__(
-        self,
-        read: str,
-        widths: Mapping[str, int],
-        write: str,
-        finish: Callable[[], Finish],
-        layers: Mapping[Relation, nn.Module],
-    ) -> None:
-        finishes = [finish() for _ in widths]
-        out = len(finishes[0].bias)
-        super().__init__(
-            (Slot(name, read) for name in widths), {Slot(name, write): out for name in widths}, layers
-        )
-        self.read, self.write, self.types, self.lifted = read, write, list(widths), list(layers)
-        self.unreached = [name for name in widths if all(relation.dst != name for relation in layers)]
-        self.layers = nn.ModuleList(layers.values())
-        self.linears = nn.ModuleList(nn.Linear(widths[name], out, bias=False) for name in self.unreached)
-        self.finishes = nn.ModuleList(finishes)
-        self.fusable = all(getattr(layer, "fusable", True) for layer in layers.values())
-
-    def forward(self, hop: Hop, states: States) -> States:
-        pairs = {
-            name: hop.split(name, states[Slot(name, self.read)])
-            for name in self.types
-            if name in hop.destinations
-        }
-
-        def sources(name: str) -> Tensor:
-            return pairs[name][0] if name in pairs else hop.sending(name, states[Slot(name, self.read)])
-
-        out = {}
-        for name, (_, own) in pairs.items():
-            terms = [
-                layer(hop.blocks[relation], sources(relation.src), own)
-                for relation, layer in zip(self.lifted, self.layers, strict=True)
-                if relation.dst == name
-            ] or [self.linears[self.unreached.index(name)](own)]
-            finish = self.finishes[self.types.index(name)]
-            out[Slot(name, self.write)] = finish(hop, name, reduce(torch.add, terms), own)
-        return out
 
 
 class Jump(Step):

@@ -11,7 +11,7 @@ from torch import Tensor
 from gnn.distributed import Ranks
 from gnn.examples import Batches, Examples
 from gnn.graph import Graph
-from gnn.loader import Batch, Loader, feature_tables
+from gnn.loader import Batch, Loader
 from gnn.model import Model, ModelSpec
 from gnn.optimizer import Adam
 from gnn.options import SamplerOptions, TrainOptions
@@ -22,6 +22,7 @@ from gnn.tasks.objectives import LOWER_IS_BETTER, evaluate
 EVALUATION_NEGATIVES = 100
 # Up to here, validating with all neighbours in large batches is exact and about as cheap as sampling.
 _SMALL_GRAPH_EDGES = 1_000_000
+_EMBEDDING_SPEED = 2  # times the learning rate. Faster rows memorise their few examples.
 
 
 class DivergedError(Exception):
@@ -38,10 +39,12 @@ class History:
 
 @dataclass(frozen=True)
 class Data:
-    graph: Graph  # what messages travel on: at link level, without the held-out links
+    graph: Graph  # what messages travel on: at link level with no times, without the held-out links
     train: Examples
     val: Examples
-    whole: Graph  # with them, so that none is taken for a negative
+    # Links that are not to be taken for negatives, with their sources in key order:
+    known: Graph  # in training
+    whole: Graph  # in validation
 
 
 def settle(options: TrainOptions, spec: ModelSpec, sampler: SamplerOptions, examples: int) -> TrainOptions:
@@ -82,18 +85,23 @@ class Trainer:
         self.model, self.options, self.ranks = model.to(ranks.device), options, ranks
         self.history = History()
         self.best_weights: dict[str, Tensor] = {}
-        self._features = feature_tables(graph)
+        self._embeddings = model.encoder.complete.embeddings
+        for name, table in self._embeddings.items():
+            table.adopt(graph.keys[name])
         self._parallel = ranks.wrap(model)
         self._optimizer = Adam(model, options.lr, options.weight_decay)
-        fanouts, size = sampler.fanouts_for(spec.options, spec.level), options.batch_size
-        exact = graph.num_edges <= _SMALL_GRAPH_EDGES
+        self._squares = {
+            name: table.rows.new_zeros(len(table.rows)) for name, table in self._embeddings.items()
+        }
+        fanouts, size = sampler.fanouts_for(spec.options, spec.level, spec.graph.links), options.batch_size
+        exact = graph.num_edges <= _SMALL_GRAPH_EDGES and not spec.recall
         validation = evaluation_batches(spec, data.val, data.whole, max(size, 1 << 16) if exact else size)
         self._val_loader = Loader(
             model.eval(), graph, validation, None if exact else fanouts, ranks, sampler.kind
         )
         negatives = None
         if spec.level == "link" and isinstance(spec.target, Relation):
-            negatives = Negatives(graph, spec.target, sampler.negatives, sampler.negatives_per_link)
+            negatives = Negatives(data.known, spec.target, sampler.negatives, sampler.negatives_per_link)
         batches = Batches(data.train, size, options.seed, negatives)
         self.loader = Loader(model.train(), graph, batches, fanouts, ranks, sampler.kind)
 
@@ -108,11 +116,13 @@ class Trainer:
             if self.model.spec.options.is_custom:
                 torch.manual_seed(batch.hops[0].salt ^ self.ranks.rank)
             with torch.autocast(device.type, torch.bfloat16, enabled=self.options.precision == "bf16"):
-                outputs = self._parallel(batch.hops, self._features, batch.rows, batch.inputs)
+                outputs = self._parallel(batch.hops, batch.features, batch.rows, batch.inputs)
         loss = self.model.spec.objective.loss(outputs, batch.labels)
         # DDP takes the mean over ranks. This makes it the mean over examples, however they are shared.
         (loss * (self.ranks.size / batch.global_size)).backward()
         self._optimizer.step()
+        for name, table in self._embeddings.items():
+            table.update(self._squares[name], _EMBEDDING_SPEED * self._optimizer.lr, self.ranks)
         return loss.detach()
 
     @torch.no_grad()
@@ -122,7 +132,7 @@ class Trainer:
             return {}
         model = self.model.eval()
         mine = [
-            (model(batch.hops, self._features, batch.rows, batch.inputs).cpu(), batch.labels.cpu())
+            (model(batch.hops, batch.features, batch.rows, batch.inputs).cpu(), batch.labels.cpu())
             for batch in self._val_loader.epoch(0)
         ]
         model.train()
@@ -154,8 +164,12 @@ class Trainer:
         score = figures.get(f"val_{self.options.metric}", 0.0)
         return -score if self.options.metric in LOWER_IS_BETTER else score, -figures.get("val_loss", 0.0)
 
+    @property
+    def _optimizer_state(self) -> dict[str, dict[str, Tensor]]:
+        return self._optimizer.state | {"embeddings": self._squares}
+
     def state(self) -> dict[str, Tensor]:
-        groups = {"model": self.model.state_dict(), "best": self.best_weights, **self._optimizer.state}
+        groups = {"model": self.model.state_dict(), "best": self.best_weights, **self._optimizer_state}
         return {
             f"{group}/{name}": value.cpu().clone()
             for group in groups
@@ -169,6 +183,6 @@ class Trainer:
         }
         self.model.load_state_dict(weights["model"])
         self.best_weights, self.history = weights["best"], history
-        for group, values in self._optimizer.state.items():
+        for group, values in self._optimizer_state.items():
             for name, value in values.items():
                 value.copy_(state[f"{group}/{name}"])

@@ -15,6 +15,7 @@ from pipeline.config.job import Config
 from pipeline.config.load import ConfigSource, load_config
 from pipeline.ingestion.plan import Kinds
 from pipeline.stages import graph as graph_stages
+from pipeline.stages.types import resolve_types
 from pipeline.store.artifact import sweep
 from pipeline.store.graph_store import Store, graph_summary
 from pipeline.store.ingested import Ingested
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 Result = dict[str, Any]
 log = logging.getLogger("graphmill")
-_ARTIFACTS = ("ingested", "stores", "datasets", "features", "models", "scores")
+_ARTIFACTS = ("by_type", "ingested", "stores", "datasets", "features", "models", "scores")
 
 
 class Job:
@@ -45,6 +46,7 @@ class Job:
 
     def ingest(self, kinds: Kinds | None = None) -> Ingested:
         with self.stage("ingest"):
+            self.config = resolve_types(self.config, self.workers, kinds)
             graph = graph_stages.ingest(self.config, self.workers, kinds)
         self.result["graph"] = graph_summary(graph)
         return graph

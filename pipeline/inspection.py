@@ -42,7 +42,7 @@ def inspect(config: ConfigSource, *overrides: str) -> Result:
     with start(config, overrides) as job:
         store = job.partition()
         dataset, view = prepare(job.config, store, job.workers)
-    sizes, widths = store.artifact.facts["partition_sizes"], view.graph.schema.widths
+    sizes, widths = store.artifact.facts["partition_sizes"], view.graph().schema.widths
     nodes = np.sum(
         [np.diff(facts["bounds"]) for name, facts in store.nodes.items() if name != GRAPH], axis=0
     ).tolist()

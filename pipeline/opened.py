@@ -43,9 +43,10 @@ class BlockLoader:
     def __iter__(self) -> Iterator[tuple[Any, Any, list[Any]]]:
         self._epoch += 1
         for share in self._batches.epoch(self._epoch - 1, Ranks()):
-            hops = self._sampler.sample({self._type: share.ends[0]}, self._plan, share.salt, fuse=False)
+            times = None if share.times is None else {self._type: share.times}
+            hops = self._sampler.sample({self._type: share.ends[0]}, self._plan, share.salt, times=times)
             blocks = [hop.to_dgl() for hop in hops]
-            for name, ids in (hops[0].sources or {}).items():
+            for name, ids in hops[0].sources.items():
                 blocks[0].srcnodes[name].data["feat"] = _rows(self._sampler.graph.features[name], ids)
             blocks[-1].dstnodes[self._type].data["label"] = torch.from_numpy(share.labels)
             yield blocks[0].srcdata[dgl.NID], blocks[-1].dstdata[dgl.NID], blocks
@@ -77,13 +78,13 @@ class OpenGraph:
         nodes, keys, labels = (self.dataset.array(split, name) for name in ("nodes", "keys", "labels"))
         if nodes is None or keys is None:
             raise UserError(f"There is no split {split!r}. {suggest(split, SPLITS)}")
-        return Examples(nodes, keys, labels)
+        return Examples(nodes, keys, labels, times=self.dataset.array(split, "times"))
 
     def to_dgl(self) -> Any:
         """The whole graph in memory, with `feat`, `weight`, `label` and `train_mask`, `val_mask`,
-        `test_mask`.
+        `test_mask`. For a timed task, edges have a `time`, and there are no labels or masks.
         """
-        graph = self.view.graph
+        graph = self.view.graph()
         edges = {
             tuple(relation): (
                 "csc",
@@ -102,7 +103,11 @@ class OpenGraph:
             for key, values in (("weight", stored.weights), ("feat", stored.features)):
                 if values is not None:
                     whole.edges[tuple(relation)].data[key] = _rows(values)
+            if stored.incoming:
+                whole.edges[tuple(relation)].data["time"] = torch.tensor(stored.incoming.times)
         target = self.target
+        if self.view.latest is not None:
+            return whole
         data = (whole.edges[tuple(target)] if isinstance(target, Relation) else whole.nodes[target]).data
         count = len(self.view.store.rows(target))
         for split in SPLITS:
@@ -121,12 +126,13 @@ class OpenGraph:
                 "loader() gives batches of nodes, and this config's task is about edges. Use to_dgl()."
             )
         return BlockLoader(
-            self.view.graph, self.target, Batches(self.examples(split), batch_size, seed), fanouts
+            self.view.graph(), self.target, Batches(self.examples(split), batch_size, seed), fanouts
         )
 
 
 def open_graph(config: ConfigSource, *overrides: str) -> OpenGraph:
     """The config's store with its normalised features, built first if need be."""
     with start(config, overrides) as job:
-        dataset, view = prepare(job.config, job.partition(), job.workers)
+        store = job.partition()
+        dataset, view = prepare(job.config, store, job.workers)
     return OpenGraph(view, dataset, job.config.target)

@@ -1,22 +1,26 @@
 """Each layer's formula on dense matrices, written without any of the product's primitives."""
 
+from types import SimpleNamespace
+
+import numpy as np
 import torch
 from torch.nn import functional as F
 
 from gnn.layers.graphnet import Master, Weave
+from gnn.layers.lifted import Conv
 from gnn.layers.polynomial import Expand
-from gnn.steps import Conv
-from tests.graphs import keys_for
+from tests.graphs import EdgeList, keys_for
 
 
 class Dense:
     """a[v, u] is the weight of the edge u -> v, and e[v, u] its features."""
 
-    def __init__(self, edges):
+    def __init__(self, edges, keys=None):
         self.x = torch.tensor(edges.x)
         n = len(self.x)
         self.eye, self.a = torch.eye(n), torch.zeros(n, n)
         self.a[edges.dst, edges.src] = 1.0 if edges.weights is None else torch.tensor(edges.weights)
+        self.keys = keys_for(n) if keys is None else keys
         self.e = torch.ones(n, n, 1)
         if edges.features is not None:
             self.e = torch.zeros(n, n, edges.features.shape[1])
@@ -26,20 +30,23 @@ class Dense:
         b = self.a + self.eye
         return (b / b.sum(1, keepdim=True).sqrt() / b.sum(0, keepdim=True).sqrt()) @ h @ layer.weight.T
 
-    def sage(self, layer, h, aggregator):
+    def sage(self, layer, h, aggregator, own=None):
         a = self.a + self.eye * (aggregator == "mean_self")
         if aggregator == "max":
             pooled = layer.pool(h).relu()[None].expand(len(h), -1, -1)
             summary = pooled.masked_fill((a == 0)[:, :, None], -1).max(1).values.clamp(min=0)
         elif aggregator == "lstm":
-            by_key = torch.tensor(keys_for(len(h))).argsort()
+            by_key = torch.tensor(self.keys).argsort()
             rows = [h[by_key[row[by_key] > 0]] for row in a]
             summary = torch.stack(
                 [layer.lstm(row)[0][-1] if len(row) else torch.zeros(layer.lstm.hidden_size) for row in rows]
             )
         else:
             summary = (a / a.sum(1, keepdim=True)).nan_to_num() @ h
-        return torch.cat([summary, h], 1) @ torch.cat([layer.neighbours, layer.own], 1).T
+        own = h if own is None else own
+        out = torch.cat([summary, own], 1) @ torch.cat([layer.neighbours, layer.own], 1).T
+        shares = (self.a / self.a.sum(1, keepdim=True)).nan_to_num()
+        return out if layer.edge is None else out + (shares[:, :, None] * self.e).sum(1) @ layer.edge.T
 
     def tail(self, tail, x):
         return tail.linear(tail.norm(x + tail.bias).relu())
@@ -174,3 +181,38 @@ class Dense:
         if options.jumping or options.residual:
             return steps[-1].linears[0](torch.cat(outputs if options.jumping else [h], 1))
         return h
+
+
+def _relation_term(layer, graph, relation, x, own, options):
+    """A relation between two types is a plain graph on both types' nodes, read at the destinations."""
+    edges, src_keys = graph.adjacency[relation], graph.keys[relation.src]
+    dst = np.repeat(np.arange(len(own)), np.diff(edges.indptr))
+    first = len(x) * (relation.src != relation.dst)
+    keys = np.concatenate([src_keys[:first], graph.keys[relation.dst]])
+    dense = Dense(EdgeList(edges.indices, first + dst, np.zeros(len(keys)), None, None), keys)
+    if first and options.kind == "gcn" and options.norm == "symmetric":
+        a = dense.a[first:, :first]
+        incoming, outgoing = a.sum(1, keepdim=True) + 1, a.sum(0, keepdim=True) + 1
+        return ((a / (incoming * outgoing).sqrt()) @ x + own / incoming) @ layer.weight.T
+    if first and x.shape[1] != own.shape[1]:
+        h, own = F.pad(x, (0, 0, 0, len(own))), F.pad(own, (0, 0, first, 0))
+        return dense.sage(layer, h, options.aggregator, own)[first:]
+    return dense.layer(SimpleNamespace(layers=[layer]), torch.cat([x[:first], own]), options)[first:]
+
+
+def typed_formula(model, graph):
+    options, h = model.spec.options, {name: torch.tensor(rows) for name, rows in graph.features.items()}
+    for step in model.encoder.steps:
+        totals = {
+            name: root(h[name]) for name, root in zip(step.rooted, step.linears, strict=True) if name in h
+        }
+        adapters = dict(zip(step.adapted, step.adapters, strict=True))
+        for relation, layer in zip(step.lifted, step.layers, strict=True):
+            own = h[relation.dst] @ adapters[relation].T if relation in adapters else h[relation.dst]
+            term = _relation_term(layer, graph, relation, h[relation.src], own, options)
+            totals[relation.dst] = totals.get(relation.dst, 0) + term
+        h = {
+            name: Dense.finish(None, finish, totals[name], h[name], options)
+            for name, finish in zip(step.types, step.finishes, strict=True)
+        }
+    return h[model.spec.target]

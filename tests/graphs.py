@@ -1,6 +1,6 @@
 """Small graphs in memory, and ways of running a model on them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from gnn.options import ModelOptions
 from gnn.sampling.sampler import Sampler
 from gnn.schema import Relation, Slot
 from gnn.tasks.objectives import Classification
+from gnn.timeline import Timeline
 from pipeline.models.scoring import FileTables
 
 EDGE = Relation("node", "edge", "node")
@@ -57,6 +58,27 @@ class EdgeList:
         return plain_graph(self.src, self.dst, self.x, self.weights, self.features)
 
 
+def timed_graph(src, dst, times, x, weights=None, window=None):
+    graph, src, dst, times = plain_graph(src, dst, x, weights), *map(np.asarray, (src, dst, times))
+
+    def line(ends, others):
+        order = np.lexsort((graph.keys["node"][others], times, ends))
+        indptr = np.searchsorted(ends[order], np.arange(len(x) + 1))
+        totals = None
+        if weights is not None:
+            totals = np.concatenate(
+                [row.cumsum() for row in np.split(weights[order].astype(float), indptr[1:-1])]
+            )
+        return Timeline(indptr, times[order], totals, window), order
+
+    (incoming, order), (outgoing, _) = line(dst, src), line(src, dst)
+    changes = {"indices": src[order].astype(np.int32), "weights": None if weights is None else weights[order]}
+    return replace(
+        graph,
+        adjacency={EDGE: replace(graph.adjacency[EDGE], **changes, incoming=incoming, outgoing=outgoing)},
+    )
+
+
 def awkward(width=5, weighted=True, edge_width=0, nodes=24):
     """Directed. Node 0 is a hub, 3 has a self-loop, and the last node is isolated."""
     rng = np.random.default_rng(0)
@@ -84,7 +106,8 @@ def two_types():
     }
     edges = {}
     for relation, count in counts.items():
-        src, dst = (rng.integers(len(keys[end]), size=count) for end in (relation.src, relation.dst))
+        sources, destinations = len(keys[relation.src]), len(keys[relation.dst])
+        src, dst = np.divmod(rng.choice(sources * destinations, count, replace=False), destinations)
         edges[relation] = adjacency(src, dst, keys[relation.src], len(keys[relation.dst]))
     widths = {"item": 3, "tag": 2, "user": 6}
     return Graph(
@@ -92,12 +115,13 @@ def two_types():
     )
 
 
-def make_model(graph, target="node", classes=3, level="node", **options):
+def make_model(graph, target="node", classes=3, level="node", schema=(), recall=None, **options):
     """With random biases and norms too, so that no term can hide behind a zero."""
     options = ModelOptions(**{"kind": "sage", "hidden": 8, "dropout": 0.0, **options})
     spec = ModelSpec(
         options=options,
-        graph=graph.schema,
+        graph=replace(graph.schema, **dict(schema)),
+        recall=recall,
         level=level,
         target=target,
         objective=Classification(counts=(1,) * classes),
@@ -109,20 +133,22 @@ def make_model(graph, target="node", classes=3, level="node", **options):
     return model.eval()
 
 
-def in_batches(model, graph, size=None, fuse=True, fanouts=None):
+def in_batches(model, graph, size=None, fuse=True, fanouts=None, moments=None, kind="uniform"):
     """Every node's output. With no size, the whole graph is one batch."""
     target, encoder = model.spec.target, model.encoder
     order = np.random.default_rng(0).permutation(graph.num_nodes(target))
-    sampler, outputs = Sampler(graph, nested=model.spec.options.kind == "graphnet"), []
+    sampler, outputs = Sampler(graph, kind=kind, nested=model.spec.options.kind == "graphnet"), []
     for seeds in np.array_split(order, -(-len(order) // (size or len(order)))):
-        hops = sampler.sample({target: seeds}, encoder.plan(fanouts), fuse=fuse and encoder.fusable)
-        outputs.append(model(hops, feature_tables(graph), [torch.arange(len(seeds))]))
+        plan = encoder.plan(fanouts and dict.fromkeys(graph.adjacency, fanouts))
+        times = None if moments is None else {target: moments[seeds]}
+        hops = sampler.sample({target: seeds}, plan, 0, encoder.fused if fuse else (), times=times)
+        outputs.append(model(hops, hops[0].read(feature_tables(graph)), [torch.arange(len(seeds))]))
     return torch.cat(outputs)[np.argsort(order)]
 
 
-def from_disk(model, graph, folder):
+def from_disk(model, graph, folder, moment=None):
     slot, tables = Slot(model.spec.target, OUTPUT), FileTables(folder)
-    infer_layerwise(model, graph, tables, {slot}, Ranks(), max_edges=7)
+    infer_layerwise(model, graph, tables, {slot}, Ranks(), max_edges=7, moment=moment)
     assert len(list(folder.iterdir())) == 1, "every other table is released"
     return torch.tensor(tables.read(slot))
 

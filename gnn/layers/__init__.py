@@ -12,20 +12,28 @@ from gnn.layers.gat import GAT, DotGAT, GATv2
 from gnn.layers.gcn import GCN
 from gnn.layers.gin import GIN
 from gnn.layers.mpnn import MPNN
-from gnn.layers.sage import SAGE, LstmSAGE, MaxSAGE, SelfMeanSAGE
+from gnn.layers.sage import SAGE, LstmSAGE, MaxSAGE, SelfMeanSAGE, Widths
 from gnn.options import ModelOptions
 
 
-def make_layer(options: ModelOptions, width: int, out: int, edge_width: int, is_output: bool) -> nn.Module:
+def takes_any_own_width(options: ModelOptions) -> bool:
+    """Whether a node's own state has its own weights, and so needn't be in its sources' space."""
+    return options.norm == "mean" or (options.kind == "sage" and options.aggregator != "mean_self")
+
+
+def make_layer(
+    options: ModelOptions, width: int, own_width: int, out: int, edge_width: int, is_output: bool
+) -> nn.Module:
+    widths = Widths(width, own_width, out, edge_width)
     match options.kind:
         case "gcn":
-            return GCN(width, out) if options.norm == "symmetric" else SAGE(width, out)
+            return GCN(width, out) if options.norm == "symmetric" else SAGE(widths)
         case "sage" if options.aggregator == "max":
-            return MaxSAGE(width, options.hidden, out, options.activation)
+            return MaxSAGE(widths, options.hidden, options.activation)
         case "sage" if options.aggregator == "lstm":
-            return LstmSAGE(width, options.hidden, out)
+            return LstmSAGE(widths, options.hidden)
         case "sage":
-            return (SAGE if options.aggregator == "mean" else SelfMeanSAGE)(width, out)
+            return (SAGE if options.aggregator == "mean" else SelfMeanSAGE)(widths)
         case "gat":
             attention = {"additive": GAT, "gatv2": GATv2, "dot": DotGAT}[options.attention]
             if is_output:

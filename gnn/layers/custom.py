@@ -51,7 +51,8 @@ class Custom(nn.Module):
         graph.edata["out_degree"] = block.source_out_degree[:, 0]
         if block.weights is not None:
             graph.edata["weight"] = block.weights[:, 0]
-        if block.graph.adjacency[block.relation].features is not None:
+        stored = block.graph.adjacency[block.relation]
+        if stored.features is not None or stored.incoming:
             graph.edata["feat"] = block.features
         # The products are copies: we overwrite outputs and gradients that the user's layer may share.
         out = self.layer(graph, (x * 1, own)).flatten(1)

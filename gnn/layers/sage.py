@@ -1,4 +1,9 @@
-"""GraphSAGE (Hamilton et al. 2017): W · [AGG(N(v)), h_v], with W kept as its two halves."""
+"""GraphSAGE (Hamilton et al. 2017): W · [AGG(N(v)), h_v], with W kept as its two halves.
+
+Where edges have features, their mean joins the concatenation.
+"""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,20 +17,35 @@ from gnn.layers.weights import glorot
 from gnn.options import Activation
 
 
+class Widths(NamedTuple):
+    source: int
+    own: int
+    out: int
+    edge: int
+
+
 class SAGE(nn.Module):
     """AGG is the mean of h_u over N(v). This is also the mean form of GCN (Daigavane et al. 2021)."""
 
-    def __init__(self, width: int, out_width: int, aggregate_width: int | None = None) -> None:
+    def __init__(self, widths: Widths, aggregate_width: int | None = None) -> None:
         super().__init__()
-        self.neighbours = glorot(out_width, aggregate_width or width)
-        self.own = glorot(out_width, width)
+        self.neighbours = glorot(widths.out, aggregate_width or widths.source)
+        self.own = glorot(widths.out, widths.own)
+        self.edge = glorot(widths.out, widths.edge) if widths.edge else None
 
     def aggregate(self, block: Block, x: Tensor, own: Tensor) -> Tensor:
         """AGG, times its half of W."""
-        return block.project(lambda x, _: block.mean(x), x, own[:0], self.neighbours)
+        return block.project(lambda x, _: block.mean(x), x, x[:0], self.neighbours)
+
+    def heard(self, block: Block, x: Tensor, own: Tensor) -> Tensor:
+        """The layer without the node's own term."""
+        total = self.aggregate(block, x, own)
+        return (
+            total if self.edge is None else linear(block.by_edge.mean(block.features), self.edge, onto=total)
+        )
 
     def forward(self, block: Block, x: Tensor, own: Tensor) -> Tensor:
-        return linear(own, self.own, onto=self.aggregate(block, x, own))
+        return linear(own, self.own, onto=self.heard(block, x, own))
 
 
 class SelfMeanSAGE(SAGE):
@@ -43,9 +63,9 @@ class MaxSAGE(SAGE):
 
     fusable = False
 
-    def __init__(self, width: int, hidden: int, out_width: int, activation: Activation) -> None:
-        super().__init__(width, out_width, min(width, hidden))
-        self.pool = nn.Linear(width, min(width, hidden))
+    def __init__(self, widths: Widths, hidden: int, activation: Activation) -> None:
+        super().__init__(widths, min(widths.source, hidden))
+        self.pool = nn.Linear(widths.source, min(widths.source, hidden))
         self.activation = ACTIVATIONS[activation]
 
     def aggregate(self, block: Block, x: Tensor, own: Tensor) -> Tensor:
@@ -55,14 +75,14 @@ class MaxSAGE(SAGE):
 class LstmSAGE(SAGE):
     """AGG is an LSTM's last state.
 
-    Neighbours come in random order in training, and in key order in scoring.
+    Neighbours come in random order in training, and in stored order in scoring.
     """
 
     fusable = False
 
-    def __init__(self, width: int, hidden: int, out_width: int) -> None:
-        super().__init__(width, out_width, min(width, hidden))
-        self.lstm = nn.LSTM(width, min(width, hidden))
+    def __init__(self, widths: Widths, hidden: int) -> None:
+        super().__init__(widths, min(widths.source, hidden))
+        self.lstm = nn.LSTM(widths.source, min(widths.source, hidden))
 
     def aggregate(self, block: Block, x: Tensor, own: Tensor) -> Tensor:
         edges, last = block.edges, own.new_zeros(len(own), self.lstm.hidden_size)

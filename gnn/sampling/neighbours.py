@@ -126,9 +126,16 @@ def sample_neighbours(
     salt: int,
     kind: str = "uniform",
     hidden: np.ndarray = _NONE,
+    times: np.ndarray | None = None,
 ) -> Drawn:
-    """Up to `fanout` incoming edges of each node (all, if negative), and never a hidden one."""
-    starts, stops = stored.indptr.take(nodes), stored.indptr.take(nodes + 1)
+    """Up to `fanout` incoming edges of each node (all, if negative): none hidden, and none after its time."""
+    if stored.incoming:
+        assert times is not None
+        starts, stops = stored.incoming.span(nodes, times)
+        if kind == "recent" and fanout > 0:  # older edges are not estimated: they are left out
+            starts = np.maximum(starts, stops - fanout)
+    else:
+        starts, stops = stored.indptr.take(nodes), stored.indptr.take(nodes + 1)
     gaps = hidden - np.arange(len(hidden))
     if len(hidden):
         starts, stops = starts - np.searchsorted(hidden, starts), stops - np.searchsorted(hidden, stops)
@@ -161,23 +168,3 @@ def sample_neighbours(
             np.float32
         )
     return Drawn(offsets, edge_ids, neighbours, degrees, by_weight)
-
-
-@njit(cache=True)
-def renumber(ids: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct ids in order of first appearance, and each id's place among them.
-
-    `slots` has a zero for every node of the type, and is left so.
-    """
-    distinct, places, count = np.empty_like(ids), np.empty_like(ids), 0
-    for index in range(len(ids)):
-        prefetch(slots, ids[min(index + _AHEAD, len(ids) - 1)])
-        node = ids[index]
-        if slots[node] == 0:
-            distinct[count] = node
-            count += 1
-            slots[node] = count
-        places[index] = slots[node] - 1
-    for index in range(count):
-        slots[distinct[index]] = 0
-    return distinct[:count], places

@@ -1,23 +1,26 @@
 """Hops around a set of seeds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 
+from gnn.arrays import send
 from gnn.block import Block
 from gnn.graph import Graph
 from gnn.hashing import salt
 from gnn.hop import Hop
 from gnn.kernels.edges import Edges
 from gnn.options import ALL_NEIGHBOURS
-from gnn.sampling.neighbours import Drawn, renumber, sample_neighbours
+from gnn.sampling.neighbours import Drawn, sample_neighbours
+from gnn.sampling.renumber import renumber, renumber_timed
 from gnn.sampling.search import Hidden
 from gnn.schema import Relation
 
 CPU = torch.device("cpu")
 Fanouts = Mapping[Relation, int]  # what one hop reads
+Times = Mapping[str, np.ndarray]
 
 
 class Sampler:
@@ -37,18 +40,20 @@ class Sampler:
         seeds: Mapping[str, np.ndarray],
         plan: Sequence[Fanouts],
         purpose: int = 0,
-        fuse: bool = True,
+        fused: Collection[str] = (),
         hidden: Mapping[Relation, Hidden] | None = None,
+        times: Times | None = None,
+        first_depth: int = 0,
     ) -> list[Hop]:
-        """Hops in the order that a model takes them, the input hop first.
+        """Hops in the order that a model takes them, the input hop first. It reads `fused` types in place.
 
-        Seeds are distinct, and `plan` starts nearest them. What a node draws depends only on
-        `purpose`, the hop and keys.
+        Seeds are distinct, or distinct with their `times`, and `plan` starts nearest them. What a node
+        draws depends only on `purpose`, the depth and keys.
         """
         hops: list[Hop] = []
-        nodes = {name: np.array(ids, np.int32) for name, ids in seeds.items()}
+        nodes, times = {name: np.array(ids, np.int32) for name, ids in seeds.items()}, times or {}
         for depth, fanouts in enumerate(plan):
-            hop_salt = salt(purpose, depth)
+            hop_salt = salt(purpose, first_depth + depth)
             if (
                 depth
                 and fanouts == plan[depth - 1]
@@ -60,16 +65,17 @@ class Sampler:
                 }
                 hops.append(replace(hops[-1], blocks=blocks, salt=hop_salt))
                 continue
-            drawn = self._draw(nodes, fanouts, purpose if self.nested else hop_salt, hidden or {})
+            drawn = self._draw(nodes, times, fanouts, purpose if self.nested else hop_salt, hidden or {})
             # Stored tables stay on the host, so other devices get gathered rows.
-            fused = fuse and depth == len(plan) - 1 and self.device.type == "cpu"
-            hops.append(self._hop(nodes, drawn, fused, hop_salt, hidden or {}))
-            nodes = hops[-1].sources or {}
+            in_place = fused if depth == len(plan) - 1 and self.device.type == "cpu" else ()
+            hops.append(self._hop(nodes, times, drawn, in_place, hop_salt, hidden or {}))
+            nodes, times = hops[-1].sources, hops[-1].times
         return hops[::-1]
 
     def _draw(
         self,
         destinations: dict[str, np.ndarray],
+        times: Times,
         fanouts: Fanouts,
         purpose: int,
         hidden: Mapping[Relation, Hidden],
@@ -81,43 +87,59 @@ class Sampler:
                 unseen = hidden[relation].edge_ids if relation in hidden else np.empty(0, np.int64)
                 ends = keys[relation.dst].take(nodes), keys[relation.src]
                 drawn[relation] = sample_neighbours(
-                    stored, nodes, *ends, fanouts[relation], salt(purpose, number), self.kind, unseen
+                    stored,
+                    nodes,
+                    *ends,
+                    fanouts[relation],
+                    salt(purpose, number),
+                    self.kind,
+                    unseen,
+                    times.get(relation.dst),
                 )
         return drawn
 
     def _hop(
         self,
         destinations: dict[str, np.ndarray],
+        times: Times,
         drawn: dict[Relation, Drawn],
-        fused: bool,
+        fused: Collection[str],
         hop_salt: int,
         hidden: Mapping[Relation, Hidden],
     ) -> Hop:
-        graph, sources, blocks = self.graph, None, {}
+        graph = self.graph
+        hop = Hop(graph, {}, destinations, {}, dict(times), hidden, self.device, hop_salt)
         indices = {relation: edges.neighbours for relation, edges in drawn.items()}
-        if not fused:
-            sources, indices = self._renumber(destinations, indices)
+        for name in graph.keys:
+            relations = {relation: edges for relation, edges in drawn.items() if relation.src == name}
+            if name not in fused and (name in destinations or relations):
+                indices |= self._add_sources(hop, name, relations, times)
         for relation, chosen in drawn.items():
-            edges = Edges(
-                torch.from_numpy(chosen.offsets).to(self.device),
-                torch.from_numpy(indices[relation]).to(self.device),
-                graph.num_nodes(relation.src) if sources is None else len(sources[relation.src]),
+            count = len(hop.sources.get(relation.src, graph.keys[relation.src]))
+            edges = Edges(send(chosen.offsets, self.device), send(indices[relation], self.device), count)
+            nodes, moments = destinations[relation.dst], times.get(relation.dst)
+            hop.blocks[relation] = Block(
+                edges, graph, relation, nodes, moments, chosen, hidden.get(relation), hop_salt
             )
-            blocks[relation] = Block(
-                edges, graph, relation, destinations[relation.dst], chosen, hidden.get(relation), hop_salt
-            )
-        return Hop(graph, blocks, destinations, sources, self.device, hop_salt)
+        return hop
 
-    def _renumber(
-        self, destinations: dict[str, np.ndarray], neighbours: dict[Relation, np.ndarray]
-    ) -> tuple[dict[str, np.ndarray], dict[Relation, np.ndarray]]:
-        sources = {}
-        indices: dict[Relation, np.ndarray] = {}
-        for name, slots in self._slots.items():
-            relations = [relation for relation in neighbours if relation.src == name]
-            if name in destinations or relations:
-                parts = [destinations.get(name, slots[:0]), *(neighbours[relation] for relation in relations)]
-                sources[name], places = renumber(np.concatenate(parts), slots)
-                ends = np.cumsum([len(part) for part in parts])
-                indices.update(zip(relations, np.split(places, ends)[1:-1], strict=True))
-        return sources, indices
+    def _add_sources(
+        self, hop: Hop, name: str, drawn: dict[Relation, Drawn], times: Times
+    ) -> dict[Relation, np.ndarray]:
+        """Lists a type's sources in the hop. Returns where each relation's neighbours are among them."""
+        parts = [
+            hop.destinations.get(name, np.empty(0, np.int32)),
+            *(edges.neighbours for edges in drawn.values()),
+        ]
+        if times:  # a neighbour is seen at the time of the node that drew it
+            moments = [
+                np.repeat(times[relation.dst], np.diff(edges.offsets)) for relation, edges in drawn.items()
+            ]
+            moments.insert(0, times.get(name, np.empty(0, np.int64)))
+            hop.sources[name], hop.times[name], places = renumber_timed(
+                np.concatenate(parts), np.concatenate(moments)
+            )
+        else:
+            hop.sources[name], places = renumber(np.concatenate(parts), self._slots[name])
+        ends = np.cumsum([len(part) for part in parts])
+        return dict(zip(drawn, np.split(places, ends)[1:-1], strict=True))

@@ -73,12 +73,15 @@ class Hidden:
     incoming: _Losses
     outgoing: _Losses
 
+    def remaining(self, degrees: np.ndarray, ids: np.ndarray, incoming: bool) -> np.ndarray:
+        return (degrees - (self.incoming if incoming else self.outgoing).at(ids)).clip(min=0)
+
 
 def hide_links(graph: Graph, relation: Relation, src: np.ndarray, dst: np.ndarray) -> dict[Relation, Hidden]:
     """Every copy of these links, in both directions."""
     searches = {relation: (src, dst), relation.reversed(): (dst, src)}
     if relation.src == relation.dst:
-        searches = {relation: (np.concatenate([src, dst]), np.concatenate([dst, src]))}
+        searches = dict.fromkeys(searches, (np.concatenate([src, dst]), np.concatenate([dst, src])))
     hidden = {}
     for name, ends in searches.items():
         stored = graph.adjacency.get(name)

@@ -10,6 +10,7 @@ from gnn.options import Options
 from gnn.schema import GRAPH, Relation
 
 MAX_PARTITIONS = 4096
+EVERY = "*"  # the type or relation of a table that has them in a column
 
 Column = NonNegativeInt | str
 Kind = Literal["number", "boolean", "category", "time", "vector"]
@@ -87,11 +88,39 @@ class Table(Options):
         return self
 
 
-class NodeTable(Table):
+class Dated(Table):
+    time: Column | None = None
+    time_format: str | None = None
+
+
+class NodeTable(Dated):
     type: str = "node"
+    type_column: Column | None = None
     id: Column = "id"
     partition: Column | None = None
     graph: Column | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _every_type(cls, value: Any) -> Any:
+        return (
+            {"type": EVERY} | value
+            if isinstance(value, dict) and value.get("type_column") is not None
+            else value
+        )
+
+    @model_validator(mode="after")
+    def _meaningful(self) -> Self:
+        if self.type_column is not None and any(feature.matrix for feature in self.features):
+            raise ValueError("a .npy matrix needs a table of one type, so it cannot go with type_column")
+        return self
+
+
+class LabelTable(Dated):
+    """A row for each label, and so any number for a node."""
+
+    id: Column = "id"
+    time: Column | None = "time"
 
 
 class GraphTable(Table):
@@ -111,14 +140,16 @@ class PairTable(Pairs):
     bad_rows: Literal["refuse"] = "refuse"
 
 
-class EdgeTable(Pairs):
+class EdgeTable(Pairs, Dated):
     relation: str = "edge"
     src_type: str | None = None
     dst_type: str | None = None
+    relation_column: Column | None = None
+    src_type_column: Column | None = None
+    dst_type_column: Column | None = None
     undirected: bool = False
+    reverse: bool | None = None
     weight: Column | None = None
-    time: Column | None = None
-    time_format: str | None = None
     repeats: Literal["max", "sum", "keep"] | None = None
 
     @model_validator(mode="after")
@@ -128,6 +159,12 @@ class EdgeTable(Pairs):
         if any(feature.matrix for feature in self.features):
             raise ValueError("a .npy matrix can hold node features only")
         return self
+
+    @model_validator(mode="before")
+    @classmethod
+    def _every_relation(cls, value: Any) -> Any:
+        has_column = isinstance(value, dict) and value.get("relation_column") is not None
+        return {"relation": EVERY} | value if has_column else value
 
 
 class GraphConfig(Options):
@@ -141,6 +178,8 @@ class GraphConfig(Options):
 
     @model_validator(mode="after")
     def _types_fit(self) -> Self:
+        if self.is_mixed:  # checked once the types have been read
+            return self
         types = [table.type for table in self.nodes]
         if len(set(types)) < len(types):
             raise ValueError(
@@ -162,9 +201,31 @@ class GraphConfig(Options):
         ):
             raise ValueError("names of types and relations cannot start with two underscores")
         taken = {self.relation(table) for table in self.edges}
-        if any(relation.src != relation.dst and relation.reversed() in taken for relation in taken):
-            raise ValueError("a relation between two types gets its `_reversed` twin by itself; remove yours")
+        if any(self.reverses(table) and self.relation(table).reversed() in taken for table in self.edges):
+            raise ValueError(
+                "a relation gets its `_reversed` twin by itself; remove yours, or set `reverse: false`"
+            )
         return self
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether some table has its rows' types in a column."""
+        return any(table.type_column is not None for table in self.nodes) or any(
+            {table.relation_column, table.src_type_column, table.dst_type_column} != {None}
+            for table in self.edges
+        )
+
+    def reverses(self, table: EdgeTable) -> bool:
+        """Whether its edges are also added the other way round, as a relation of their own."""
+        src, dst = self.ends(table)
+        if src == dst and table.undirected:
+            return False
+        return len(self.edges) > 1 or len(self.node_types) > 1 if table.reverse is None else table.reverse
+
+    @property
+    def relations(self) -> list[Relation]:
+        given = [self.relation(table) for table in self.edges]
+        return given + [self.relation(table).reversed() for table in self.edges if self.reverses(table)]
 
     @property
     def members(self) -> list[NodeTable]:

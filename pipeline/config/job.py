@@ -1,13 +1,22 @@
 """The whole config, and the sections that belong to no other module."""
 
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ByteSize, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    ByteSize,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from gnn.options import Level, ModelOptions, Options, SamplerOptions, Seed, TrainOptions
 from gnn.schema import GRAPH, Relation
-from pipeline.config.graph import Column, EdgeTable, GraphConfig, Location, PairTable
+from pipeline.config.graph import Column, Dated, EdgeTable, GraphConfig, LabelTable, Location, PairTable
 from pipeline.config.rules import conflicts
 from pipeline.errors import suggest
 
@@ -15,17 +24,50 @@ Fractions = tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat]
 MAX_TOP_K = 1000
 
 
+def _moment(value: object) -> datetime:
+    from pipeline.tables.times import parse_moment
+
+    return parse_moment(value)
+
+
+Moment = Annotated[datetime, BeforeValidator(_moment)]
+
+
+def microseconds(moment: datetime) -> int:
+    return (moment - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
+
+
+class Dates(Options):
+    """When validation and test begin."""
+
+    val: Moment
+    test: Moment
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.test < self.val:
+            raise ValueError("test cannot begin before val")
+        return self
+
+
 class TaskConfig(Options):
     level: Level = "node"
+    labels: LabelTable | None = None
     label: Column | None = None
     objective: Literal["binary", "multiclass", "multilabel", "regression"] | None = None
-    split: Fractions | Column = (0.8, 0.1, 0.1)
+    split: Fractions | Dates | Column = (0.8, 0.1, 0.1)
+    split_by: Literal["time", "id"] | None = None
     split_seed: Seed = 0
     folds: Annotated[int, Field(ge=3, le=100)] | None = None
     class_weights: Literal["balanced"] | dict[str | int | bool, PositiveFloat] | None = None
     transform: Literal["auto", "log", "none"] = "auto"
     type: str | None = None
     relation: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _usual_label(cls, value: Any) -> Any:
+        return {"label": "label"} | value if isinstance(value, dict) and value.get("labels") else value
 
     @model_validator(mode="after")
     def _meaningful(self) -> Self:
@@ -41,17 +83,22 @@ class TaskConfig(Options):
                 "class_weights or folds. "
                 "For a label on each edge, use level: edge"
             )
+        if self.labels and (self.level in ("edge", "link") or self.labels.features):
+            raise ValueError("`labels` is for nodes and graphs, and takes no features")
+        if self.split_by and not isinstance(self.split, tuple):
+            raise ValueError("split_by says how fractions are cut, and this split is not fractions")
         if self.class_weights and self.objective == "regression":
             raise ValueError("regression has no classes, so it takes no class_weights")
         return self
 
     @property
     def split_column(self) -> Column | None:
-        return None if isinstance(self.split, tuple) else self.split
+        return None if isinstance(self.split, tuple | Dates) else self.split
 
 
 class PredictConfig(Options):
     output: str = "predictions"
+    as_of: Moment | None = None
     embeddings: bool = False
     pairs: PairTable | None = None
     top_k: Annotated[int, Field(ge=1, le=MAX_TOP_K)] | None = None
@@ -82,7 +129,7 @@ class Config(Options):
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
-        if (problem := next(conflicts(self), None)) is not None:
+        if not self.graph.is_mixed and (problem := next(conflicts(self), None)) is not None:
             raise ValueError(problem)
         return self
 
@@ -95,21 +142,24 @@ class Config(Options):
         """The node type or relation whose rows the task is about."""
         task, tables = self.task, self.graph.tables
         if task.level == "graph":
-            if GRAPH not in tables:
+            if GRAPH not in tables and not (task.labels and self.graph.members):
                 raise ValueError(
                     "a graph task needs graph.graphs, the table with the labels, and graph.nodes.graph"
                 )
             return GRAPH
-        if task.level == "node" and not self.graph.nodes:
+        if task.level == "node" and not self.graph.nodes and not task.labels:
             raise ValueError("a node task needs graph.nodes, the table with the labels")
         owners: list[tuple[str, str | Relation]]
         if task.level == "node":
             key, wanted = "task.type", task.type
-            owners = [(table.type, table.type) for table in self.graph.nodes]
+            types = self.graph.node_types if task.labels else [table.type for table in self.graph.nodes]
+            owners = [(name, name) for name in types]
         else:
             key, wanted = "task.relation", task.relation
             owners = [(table.relation, self.graph.relation(table)) for table in self.graph.edges]
-        found = [owner for name, owner in owners if wanted in (None, name)]
+        found = [owner for name, owner in owners if wanted in (None, name, ":".join(owner))]
+        if len(dict(owners)) < len(owners):
+            owners = [(":".join(owner), owner) for _, owner in owners]
         if len(found) != 1:
             raise ValueError(
                 f"{key} must name the one table that the task is about. {suggest(wanted or '', dict(owners))}"
@@ -124,6 +174,22 @@ class Config(Options):
             or table.time is not None
             or (answers and self.graph.relation(table) == self.target)
         )
+
+    @property
+    def is_dated(self) -> bool:
+        """Whether the task's examples have times."""
+        table = self.task.labels or self.graph.tables.get(self.target)
+        return isinstance(table, Dated) and table.time is not None
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether each example sees only the edges up to its time."""
+        has_times = any(table.time is not None for table in self.graph.edges)
+        return self.is_dated and has_times and self.sampler.time_safe
+
+    @property
+    def splits_by_time(self) -> bool:
+        return self.is_dated and self.task.split_column is None and self.task.split_by != "id"
 
     @property
     def has_whole_graphs(self) -> bool:

@@ -35,10 +35,14 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
     if isinstance(source, Mapping):
         from pipeline.tables.frames import save_frames
 
-        for section in ("graph", "predict"):
+        for section in ("graph", "task", "predict"):
             save_frames(
                 values.get(section), base / Path(values.get("workdir", "work")).expanduser() / "inputs"
             )
+    return validate(values, base)
+
+
+def validate(values: Mapping[str, Any], base: Path) -> Config:
     try:
         return Config.model_validate(values, context={"base": base})
     except ValidationError as error:
@@ -73,7 +77,7 @@ def _override(values: Any, override: str) -> None:
         values, key = _entry(values, part, name)
         if isinstance(values, dict) and values.get(key) is None:
             values[key] = {}
-        elif isinstance(values[key], str) and key in ("nodes", "edges", "graphs", "pairs"):
+        elif isinstance(values[key], str) and key in ("nodes", "edges", "graphs", "pairs", "labels"):
             values[key] = {"path": values[key]}
         values = values[key]
     values, key = _entry(values, last, name)
@@ -108,7 +112,8 @@ def _explain(error: ValidationError) -> list[str]:
         problem for problem in error.errors() if problem["type"] == "extra_forbidden"
     ] or error.errors()
     for problem in problems:
-        path = tuple(part for part in problem["loc"] if isinstance(part, str))
+        # pydantic adds the names of a union's members.
+        path = tuple(part for part in problem["loc"] if isinstance(part, str) and "[" not in part)
         if problem["type"] == "extra_forbidden":
             siblings = [key[-1] for key in keys if key[:-1] == path[:-1]]
             elsewhere = [".".join(key) for key in keys if key[-1] == path[-1]]
@@ -116,7 +121,7 @@ def _explain(error: ValidationError) -> list[str]:
             if elsewhere and not get_close_matches(path[-1], siblings, cutoff=0.8):
                 message = f"unknown key. Did you mean {' or '.join(elsewhere)}?"
         else:
-            while path and path not in keys:  # pydantic appends the names of a union's members
+            while path and path not in keys:
                 path = path[:-1]
             message = {"missing": "this key is required."}.get(problem["type"], problem["msg"])
             if problem["type"] not in ("missing", "value_error"):

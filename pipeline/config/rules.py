@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from gnn.schema import Relation
 from pipeline.config.graph import EdgeTable
+from pipeline.errors import suggest
 
 if TYPE_CHECKING:
     from pipeline.config.job import Config
@@ -25,6 +26,43 @@ def unfit_metric(metric: str | None, objective: str | None) -> str | None:
     return f"train.metric is {metric}, and this task has only loss, {', '.join(allowed)}"
 
 
+def _time_conflicts(config: "Config") -> Iterator[str]:
+    graph, task, model, sampler = config.graph, config.task, config.model, config.sampler
+    where = "Name the `time` column of the task's own table, or give task.labels"
+    if not config.is_dated and (task.split_by == "time" or not isinstance(task.split, tuple | str | int)):
+        yield f"a split by time needs examples that have times. {where}"
+    if not config.is_timed and (sampler.kind == "recent" or sampler.window):
+        yield f"the `recent` sampler and sampler.window need times on both edges and examples. {where}"
+    if config.splits_by_time and task.folds:
+        yield "folds would train on the future. To cut them by id all the same, set task.split_by: id"
+    if any(table.time is not None and (table.type != config.target or task.labels) for table in graph.nodes):
+        yield "a node table's `time` is the time of its labels, so only the table that has them takes it"
+    if config.predict.as_of and all(table.time is None for table in graph.edges):
+        yield "predict.as_of needs an edge table with a `time`"
+    if config.predict.as_of and task.level == "edge" and not config.is_timed:
+        yield "at edge level, predict.as_of needs time-safe sampling"
+    if (
+        config.is_timed
+        and model.kind == "cheb"
+        and model.laplacian == "combinatorial"
+        and not model.lambda_max
+    ):
+        yield "the largest eigenvalue would be that of the future graph. Give model.lambda_max"
+
+
+def _type_conflicts(config: "Config") -> Iterator[str]:
+    graph, model, fanouts = config.graph, config.model, config.sampler.fanouts
+    names = [name for relation in graph.relations for name in relation.names]
+    for name in fanouts if isinstance(fanouts, dict) else ():
+        if name not in names:
+            yield f"sampler.fanouts names {name!r}, which is no relation. {suggest(name, names[::2])}"
+    for name in model.embeddings or ():
+        if name not in graph.node_types:
+            yield f"model.embeddings names {name!r}, which is no node type. {suggest(name, graph.node_types)}"
+    if model.kind in ("poly", "cheb", "graphnet") and (len(graph.relations) > 1 or len(graph.node_types) > 1):
+        yield f"{model.kind} is defined for one node type and one relation"
+
+
 def conflicts(config: "Config") -> Iterator[str]:
     graph, task, model, sampler, predict = (
         config.graph,
@@ -33,10 +71,12 @@ def conflicts(config: "Config") -> Iterator[str]:
         config.sampler,
         config.predict,
     )
-    table = graph.tables[config.target]
+    table = graph.tables.get(config.target)
+    yield from _time_conflicts(config)
+    yield from _type_conflicts(config)
     if "://" in config.workdir or "://" in predict.output:
         yield "workdir and predict.output must be folders on a file system, not URLs"
-    inputs = [feature.name for feature in table.features] + (
+    inputs = [feature.name for feature in (table.features if table and not task.labels else ())] + (
         [table.weight] if isinstance(table, EdgeTable) else []
     )
     for answer in (task.label, task.split_column):
@@ -47,19 +87,18 @@ def conflicts(config: "Config") -> Iterator[str]:
     for edges in graph.edges:
         if edges.repeats not in (None, "keep") and config.has_own_values(edges):
             yield "edges with their own label, split, time or features cannot be merged; remove `repeats`"
-    if sampler.fanouts is not None and model.hops and len(sampler.fanouts) != model.hops:
-        yield (
-            f"sampler.fanouts has {len(sampler.fanouts)} entries, "
-            f"and this model takes {model.hops} hops: give one each"
-        )
+    for fanouts in sampler.given_fanouts:
+        if model.hops and len(fanouts) != model.hops:
+            yield (
+                f"sampler.fanouts has {len(fanouts)} entries, and this model takes {model.hops} hops: "
+                "give one each"
+            )
+        if model.kind == "graphnet" and len(set(fanouts)) > 1:
+            yield "graphnet's edges keep their states from hop to hop, so all its fanouts must be equal"
     if sampler.kind == "weighted" and all(
         edges.weight is None and edges.repeats != "sum" for edges in graph.edges
     ):
         yield "sampler.kind is weighted, and no edge table has a `weight`"
-    if model.kind in ("poly", "cheb", "graphnet") and (len(graph.edges) > 1 or len(graph.node_types) > 1):
-        yield f"{model.kind} is defined for one node type and one relation"
-    if model.kind == "graphnet" and len(set(sampler.fanouts or ())) > 1:
-        yield "graphnet's edges keep their states from hop to hop, so all its fanouts must be equal"
     if model.has_master and not config.has_whole_graphs:
         yield "a master node reads its whole graph, so it needs graph.nodes.graph or sampler.kind: full"
     if model.pooling and task.level != "graph" and model.kind != "graphnet":

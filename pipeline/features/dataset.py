@@ -1,6 +1,6 @@
 """The dataset artifact: a task's examples by split, its fitted encoders and, for links, the visible graph."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +14,28 @@ from pipeline.config.graph import Table
 from pipeline.config.job import Config
 from pipeline.errors import UserError
 from pipeline.features.encoders import Encoder, fit_encoder, stored_features
-from pipeline.features.examples import LinkSplits, Rows, edge_blocks, graphs_of_nodes, task_rows
+from pipeline.features.examples import (
+    Rows,
+    edge_blocks,
+    edge_rows,
+    graphs_of_nodes,
+    node_rows,
+    refuse_edges_between_graphs,
+)
+from pipeline.features.label_table import label_rows
 from pipeline.features.labels import Labels, fit_labels, unlabelled
-from pipeline.features.splits import TRAIN
-from pipeline.store.arrays import create_array, map_array, save_array, write_rows
-from pipeline.store.artifact import Artifact
+from pipeline.features.links import LinkSplits, coarse_moments, link_rows
+from pipeline.features.splits import TRAIN, split_by_time
+from pipeline.features.subgraph import Subgraph, write_visible
+from pipeline.store.arrays import map_array, save_array
 from pipeline.store.graph_store import Store
+from pipeline.tables.times import iso
 from pipeline.tables.values import SPLITS
 
 _FIT_ROWS, _FIT_BYTES = 200_000, 1 << 26
 # Each is ranked against 100 negatives. This many put the metrics within a few thousandths.
 _MAX_EVALUATED_LINKS = {"val": 20_000, "test": 200_000}
+_MAX_TIMED_LINKS = {"val": 5_000, "test": 50_000}  # their negatives are encoded anew for each moment
 
 
 class TableEncoders(Options):
@@ -44,9 +55,7 @@ class Encoding(Options):
 
 
 @dataclass(frozen=True)
-class Dataset:
-    artifact: Artifact
-
+class Dataset(Subgraph):
     @property
     def encoding(self) -> Encoding:
         return Encoding.model_validate_json((self.artifact.path / "encoding.json").read_bytes())
@@ -54,36 +63,6 @@ class Dataset:
     def array(self, split: str, name: str) -> np.ndarray | None:
         path = self.artifact.path / split / f"{name}.npy"
         return map_array(path) if path.exists() else None
-
-    def visible(self, store: Store, relation: Relation) -> Path | None:
-        """The folder with a relation's edges less the held-out links, if it has any such."""
-        folder = self.artifact.path / store.place(relation)
-        return folder if folder.exists() else None
-
-
-def _write_visible(store: Store, relation: Relation, splitter: LinkSplits, folder: Path) -> np.ndarray:
-    """Returns which of the stored edges were kept."""
-    stored = store.adjacency(relation)
-    kept = np.concatenate([splitter.visible(block) for block in edge_blocks(store, relation)])
-    save_array(folder / "kept.npy", kept)
-    columns = {"indices": stored.indices} | ({} if stored.weights is None else {"weights": stored.weights})
-    for name, values in columns.items():
-        create_array(folder / f"{name}.npy", (int(kept.sum()),), values.dtype)
-    counts, written = np.zeros(len(stored.indptr), np.int64), 0
-    incoming, outgoing = np.zeros(len(stored.in_degree)), np.zeros(len(stored.out_degree))
-    for block in edge_blocks(store, relation):
-        rows = np.flatnonzero(kept[block.start : block.start + len(block.src)])
-        for name, values in columns.items():
-            write_rows(folder / f"{name}.npy", written, values[block.start + rows])
-        written += len(rows)
-        weights = 1.0 if stored.weights is None else stored.weights[block.start + rows].astype(np.float64)
-        np.add.at(counts, block.dst[rows] + 1, 1)
-        np.add.at(incoming, block.dst[rows], weights)
-        np.add.at(outgoing, block.src[rows], weights)
-    save_array(folder / "indptr.npy", np.cumsum(counts))
-    save_array(folder / "in_degree.npy", incoming.astype(np.float32))
-    save_array(folder / "out_degree.npy", outgoing.astype(np.float32))
-    return kept
 
 
 def _lowest(keys: np.ndarray, count: int) -> np.ndarray:
@@ -123,6 +102,7 @@ def _not_held_out(store: Store, target: str | Relation, rows: Rows) -> dict[str 
     shards = store.rows(target)
     flags = np.ones(len(shards), bool)
     flags[rows.stored[rows.splits != TRAIN]] = False
+    flags[rows.stored[rows.splits == TRAIN]] = True  # a node may have labels at several times
     if "split" in shards.schema.names:  # a test row is one even before its label is known
         flags &= shards.slice(0, len(shards))["split"].fill_null(TRAIN).to_numpy() == TRAIN
     allowed = {target: flags}
@@ -134,9 +114,10 @@ def _not_held_out(store: Store, target: str | Relation, rows: Rows) -> dict[str 
     return allowed
 
 
-def _labelled(store: Store, config: Config, rows: Rows) -> tuple[Rows, Labels, np.ndarray]:
-    values: pa.Array = store.rows(config.target).take(rows.stored, ["label"])["label"].combine_chunks()
-    labels = fit_labels(values, store.artifact.facts["label_type"], config.task.objective, config.task.label)
+def _labelled(
+    config: Config, rows: Rows, values: pa.Array, given_type: str | None
+) -> tuple[Rows, Labels, np.ndarray]:
+    labels = fit_labels(values, given_type, config.task.objective, config.task.label)
     known = np.flatnonzero(~unlabelled(values, labels))
     encoded = labels.encode(values.take(known))
     if labels.objective == "regression" and not np.isfinite(encoded).all():
@@ -146,41 +127,77 @@ def _labelled(store: Store, config: Config, rows: Rows) -> tuple[Rows, Labels, n
     return rows.take(known), labels, encoded
 
 
+def _labelled_rows(
+    store: Store, config: Config, fold: int | None, folder: Path
+) -> tuple[Rows, pa.Array, str | None]:
+    """The rows that are in a split, their labels, and the type that those came in."""
+    target, task = config.target, config.task
+    if target == GRAPH:
+        refuse_edges_between_graphs(store)
+    if isinstance(target, Relation):
+        rows = edge_rows(store, target, task, fold)
+    elif task.labels:
+        return label_rows(store, target, task, fold, folder)
+    else:
+        rows = node_rows(store, target, task, fold)
+    values = store.rows(target).take(rows.stored, ["label"])["label"].combine_chunks()
+    return rows, values, store.artifact.facts["label_type"]
+
+
+def _leave_out_later_edges(store: Store, allowed: dict[str | Relation, np.ndarray], moment: int) -> None:
+    for relation in store.dated:
+        early = np.concatenate([block.times <= moment for block in edge_blocks(store, relation)])
+        allowed[relation] = early & allowed.get(relation, True)
+
+
 def build_dataset(store: Store, config: Config, fold: int | None, folder: Path) -> dict[str, Any]:
     target, task = config.target, config.task
-    rows = task_rows(store, target, task, fold)
+    labels, encoded = None, None
+    allowed: dict[str | Relation, np.ndarray]
+    if task.level == "link" and isinstance(target, Relation):
+        splitter = LinkSplits(store, target, task, config.splits_by_time)
+        rows = link_rows(store, target, splitter)
+        allowed = {target: write_visible(store, target, splitter.visible, folder)}
+        if target.reversed() in store.relations:
+            write_visible(store, target.reversed(), splitter.visible, folder)
+    else:
+        rows, values, given_type = _labelled_rows(store, config, fold, folder)
+        if config.splits_by_time and rows.times is not None:
+            rows = replace(rows, splits=split_by_time(rows.times, task))
+        allowed = _not_held_out(store, target, rows)
     if not (rows.splits == TRAIN).any():
         raise UserError(
             f"No row is left for training: of {len(rows.splits):,} usable rows, none is in the train split."
         )
-    labels, encoded = None, None
-    allowed: dict[str | Relation, np.ndarray]
-    if task.level == "link" and isinstance(target, Relation):
-        splitter = LinkSplits(store, target, task)
-        allowed = {target: _write_visible(store, target, splitter, folder / store.place(target))}
-        if target.reversed() in store.relations:
-            _write_visible(store, target.reversed(), splitter, folder / store.place(target.reversed()))
-    else:
-        allowed = _not_held_out(store, target, rows)
-        rows, labels, encoded = _labelled(store, config, rows)
-    counts = {}
+    if task.level != "link":
+        rows, labels, encoded = _labelled(config, rows, values, given_type)
+    moments = None
+    if config.is_timed and rows.times is not None:
+        _leave_out_later_edges(store, allowed, rows.times[rows.splits == TRAIN].max())
+        # An edge must see neither itself nor what came with it.
+        moments = coarse_moments(rows) if task.level == "link" else rows.times - (task.level == "edge")
+    counts, starts, most = {}, {}, _MAX_TIMED_LINKS if config.is_timed else _MAX_EVALUATED_LINKS
     for code, split in enumerate(SPLITS):
         mine = np.flatnonzero(rows.splits == code)
         counts[split] = len(mine)
-        if task.level == "link" and split in _MAX_EVALUATED_LINKS:
-            mine = np.sort(mine[_lowest(rows.keys[mine], _MAX_EVALUATED_LINKS[split])])
-        for name, values in (
-            ("nodes", rows.nodes),
-            ("keys", rows.keys),
-            ("stored", rows.stored),
-            ("labels", encoded),
-        ):
-            if values is not None:
-                save_array(folder / split / f"{name}.npy", values[mine])
+        if config.splits_by_time and rows.times is not None and len(mine):
+            starts[split] = iso(rows.times[mine].min())
+        if task.level == "link" and split in most:
+            mine = np.sort(mine[_lowest(rows.keys[mine], most[split])])
+        columns = {
+            "nodes": rows.nodes,
+            "keys": rows.keys,
+            "stored": rows.stored,
+            "labels": encoded,
+            "times": moments,
+        }
+        for name, column in columns.items():
+            if column is not None:
+                save_array(folder / split / f"{name}.npy", column[mine])
     tables = [
         _fit_table(store, owner, table, allowed.get(owner))
         for owner, table in config.graph.tables.items()
         if table.features
     ]
     (folder / "encoding.json").write_text(Encoding(tables=tuple(tables), labels=labels).model_dump_json())
-    return {"splits": counts, "store": store.artifact.name}
+    return {"splits": counts, "starts": starts, "store": store.artifact.name}

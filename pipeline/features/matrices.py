@@ -4,20 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gnn.graph import Adjacency, Graph
+from gnn.graph import Graph
 from gnn.options import Level, ModelOptions
-from gnn.schema import Relation
+from gnn.schema import GRAPH, Relation
 from pipeline.errors import UserError, suggest
-from pipeline.features.dataset import Dataset, Encoding
+from pipeline.features.dataset import Encoding
 from pipeline.features.encoders import Encoder, stored_features
-from pipeline.features.structural import structural_features
+from pipeline.features.structural import Strengths, structural_features
+from pipeline.features.subgraph import Subgraph, bare_graph, visible_edges
+from pipeline.features.timelines import open_timed, write_timelines
 from pipeline.store.arrays import create_array, map_array, write_rows
 from pipeline.store.artifact import Artifact, fingerprint, publish
-from pipeline.store.graph_store import Store, open_adjacency
+from pipeline.store.graph_store import Store
 from pipeline.store.shards import read_table
 from pipeline.workers import Workers
 
@@ -26,32 +28,35 @@ _BLOCK_VALUES = 1 << 21
 
 @dataclass(frozen=True)
 class View:
-    """A store as a model sees it. With a link task's `dataset`, the held-out links are not there."""
+    """A store as a model sees it: with only a `subgraph`'s edges, if there is one."""
 
     store: Store
     features: Artifact
-    dataset: Dataset | None
+    subgraph: Subgraph | None
+
+    @property
+    def latest(self) -> int | None:
+        """For a timed model, the last time in the store."""
+        return self.features.facts["latest"]
 
     def matrix(self, owner: str | Relation) -> np.ndarray | None:
         path = self.features.path / f"{self.store.place(owner)}.npy"
         return map_array(path) if path.exists() else None
 
-    @property
-    def graph(self) -> Graph:
-        edges = _edges(self.store, self.dataset)
-        return Graph(
-            {name: self.store.array(name, "keys") for name in self.store.nodes},
-            {name: rows for name in self.store.nodes if (rows := self.matrix(name)) is not None},
-            {relation: replace(stored, features=self.matrix(relation)) for relation, stored in edges.items()},
-        )
-
-
-def _edges(store: Store, dataset: Dataset | None) -> dict[Relation, Adjacency]:
-    folders = {relation: dataset and dataset.visible(store, relation) for relation in store.relations}
-    return {
-        relation: open_adjacency(folder) if folder else store.adjacency(relation)
-        for relation, folder in folders.items()
-    }
+    def graph(self, with_master: bool = False, window: int | None = None) -> Graph:
+        """The arrays are mapped anew on each call."""
+        store, graph = self.store, bare_graph(self.store, self.subgraph)
+        edges = {
+            relation: replace(stored, features=self.matrix(relation))
+            for relation, stored in graph.adjacency.items()
+        }
+        if self.latest is not None:
+            edges |= {
+                relation: open_timed(store, relation, self.features.path, window) for relation in store.dated
+            }
+        features = {name: rows for name in store.nodes if (rows := self.matrix(name)) is not None}
+        graph = Graph(graph.keys, features, edges)
+        return graph.with_master() if with_master else graph
 
 
 def _encode_shard(
@@ -88,12 +93,18 @@ def _check_columns(store: Store, owner: str | Relation, encoders: Sequence[Encod
             )
 
 
+class _Reading(NamedTuple):
+    uses_edges: bool  # for structural features
+    strengths: Strengths
+    timed: bool
+    dtype: str
+
+
 def _build(
     store: Store,
     encoding: Encoding,
-    uses_edges: bool,
-    dtype: str,
-    dataset: Dataset | None,
+    reading: _Reading,
+    subgraph: Subgraph | None,
     workers: Workers,
     folder: Path,
 ) -> dict[str, Any]:
@@ -108,24 +119,24 @@ def _build(
     for owner, columns in encoders.items():
         _check_columns(store, owner, columns)
         shards, path = store.rows(owner), folder / f"{store.place(owner)}.npy"
-        visible = dataset.visible(store, owner) if dataset and isinstance(owner, Relation) else None
+        visible = subgraph.visible(store, owner) if subgraph and isinstance(owner, Relation) else None
         jobs, written = [], 0
         for (start, shard), count in zip(shards, shards.counts, strict=True):
             kept = map_array(visible / "kept.npy")[start : start + count] if visible else None
             jobs.append((written, shard, kept))
             written += count if kept is None else int(kept.sum())
-        create_array(path, (written, sum(encoder.width for encoder in columns)), dtype)
+        create_array(path, (written, sum(encoder.width for encoder in columns)), reading.dtype)
         counts = np.sum(workers.map("Encoding features", _encode_shard, jobs, columns, path), axis=0)
         imputed |= {encoder.name: int(count) for encoder, count in zip(columns, counts, strict=True) if count}
     keys = {name: store.array(name, "keys") for name in store.nodes}
     bare = [name for name in store.nodes if name not in encoders]
-    edges = _edges(store, dataset) if uses_edges else {}
-    for name, rows, values in structural_features(keys, edges, bare, folder / "scratch"):
+    edges = visible_edges(store, subgraph) if reading.uses_edges else {}
+    for name, rows, values in structural_features(keys, edges, bare, reading.strengths, folder / "scratch"):
         path = folder / f"{store.place(name)}.npy"
         if not rows.start:
-            create_array(path, (len(keys[name]), values.shape[1]), dtype)
+            create_array(path, (len(keys[name]), values.shape[1]), reading.dtype)
         write_rows(path, rows.start, values)
-    return {"imputed": imputed}
+    return {"imputed": imputed, "latest": write_timelines(store, workers, folder) if reading.timed else None}
 
 
 def encode_store(
@@ -134,20 +145,15 @@ def encode_store(
     options: ModelOptions,
     level: Level,
     dtype: str,
+    timed: bool,
     workers: Workers,
-    dataset: Dataset | None = None,
+    subgraph: Subgraph | None = None,
 ) -> View:
     """It lies beside the store, and is reused by every model with the same encoders."""
-    dataset = dataset if level == "link" else None
     # `mlp` is the baseline with no graph, so its structural features mustn't come from the edges either.
     uses_edges = options.kind != "mlp" and bool(set(store.nodes) - set(encoding.by_owner))
-    settings = (
-        encoding.model_dump(mode="json")["tables"],
-        uses_edges,
-        dtype,
-        dataset and dataset.artifact.name,
-    )
-    path = store.artifact.path.parent.parent / "features" / fingerprint(store.artifact.name, settings)
-    return View(
-        store, publish(path, partial(_build, store, encoding, uses_edges, dtype, dataset, workers)), dataset
-    )
+    has_features = any(name in encoding.by_owner for name in store.nodes if name != GRAPH)
+    reading = _Reading(uses_edges, Strengths.of(level, timed, has_features), timed, dtype)
+    settings = encoding.model_dump(mode="json")["tables"], reading, subgraph and subgraph.artifact.name
+    path = store.workdir / "features" / fingerprint(store.artifact.name, settings)
+    return View(store, publish(path, partial(_build, store, encoding, reading, subgraph, workers)), subgraph)

@@ -7,34 +7,23 @@ that changes a little changes them a little.
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit, prange
 
+from gnn.degrees import degree_features
 from gnn.graph import Adjacency
 from gnn.hashing import draw
 from gnn.intrinsics import prefetch
+from gnn.options import Level
 from gnn.schema import GRAPH, Relation
 from pipeline.store.arrays import create_array, map_array, write_rows
 
 POSITION_WIDTH = 128
 _ROUNDS = 3
 _BLOCK = 1 << 16
-_CENTRES = np.log1p([0, 1, 2, 3, 4, 8, 32, 256])
 Edges = Mapping[Relation, Adjacency]
-
-
-def degree_features(edges: Edges, node_type: str, rows: slice) -> np.ndarray:
-    """For each way in and out: the degree's logarithm, and its nearness to a few typical degrees."""
-    columns = []
-    for relation, stored in edges.items():
-        ways = [stored.in_degree] * (relation.dst == node_type) + [stored.out_degree] * (
-            relation.src == relation.dst == node_type
-        )
-        for degrees in ways if GRAPH not in relation else ():
-            size = np.log1p(degrees[rows])[:, None]
-            columns += [size / 2 - 1, np.exp(-4 * (size - _CENTRES) ** 2)]
-    return np.hstack(columns or [np.ones((rows.stop - rows.start, 1))])
 
 
 def signs(keys: np.ndarray) -> np.ndarray:
@@ -84,12 +73,31 @@ def positions(keys: Mapping[str, np.ndarray], edges: Edges, scratch: Path) -> di
     return states
 
 
+class Strengths(NamedTuple):
+    """What degrees and positions are multiplied by. 0 leaves them out."""
+
+    degrees: float
+    positions: float
+
+    @classmethod
+    def of(cls, level: Level, timed: bool, has_features: bool) -> "Strengths":
+        """`has_features` says whether some node type has its own."""
+        if timed:  # both would tell of the future, so the model counts degrees itself
+            return cls(0, 0)
+        if level == "link":  # as it does here, without a batch's links. Positions still hint at those.
+            return cls(0, 1)
+        # Beside real features, positions would only let a model memorise its training nodes.
+        return cls(0.3, 0) if has_features else cls(1, POSITION_WIDTH**0.5 / 2)
+
+
 def structural_features(
-    keys: Mapping[str, np.ndarray], edges: Edges, types: list[str], scratch: Path
+    keys: Mapping[str, np.ndarray], edges: Edges, types: list[str], strengths: Strengths, scratch: Path
 ) -> Iterator[tuple[str, slice, np.ndarray]]:
     """Blocks of rows for each of these types. Among many small graphs a position means nothing."""
-    where = positions(keys, edges, scratch) if types and GRAPH not in keys else {}
+    where = positions(keys, edges, scratch) if types and strengths.positions and GRAPH not in keys else {}
     for name in types:
         for rows in list(blocks(len(keys[name]))) or [slice(0, 0)]:
-            place = [where[name][rows] * POSITION_WIDTH**0.5 / 2] if where else []
-            yield name, rows, np.hstack([degree_features(edges, name, rows), *place])
+            nodes = np.arange(rows.start, rows.stop)
+            degrees = degree_features(edges if strengths.degrees else {}, name, nodes) * strengths.degrees
+            values = np.hstack([degrees, where[name][rows] * strengths.positions]) if where else degrees
+            yield name, rows, values if values.shape[1] else np.ones((len(nodes), 1))

@@ -12,9 +12,9 @@ from pipeline.ingestion.nodes import NodeSet
 from pipeline.ingestion.plan import Plan
 from pipeline.ingestion.reading import Opened, open_source, read_edges, read_nodes
 from pipeline.ingestion.relations import Numbering, sort_relations
-from pipeline.tables.fields import empty_table
+from pipeline.tables.fields import empty_table, label_type
 from pipeline.tables.files import without_secrets
-from pipeline.tables.values import TEXT, is_list
+from pipeline.tables.values import TEXT
 from pipeline.workers import Workers
 
 
@@ -33,13 +33,6 @@ def _node_set(node_type: str, tables: list[Opened], folder: Path) -> NodeSet:
         )
     whole_floats = all(field.whole_floats for _, field in found)
     return NodeSet(folder, pa.table({"id": pa.array([], TEXT)}), first.given_type, whole_floats)
-
-
-def _label_type(tables: list[Opened]) -> str | None:
-    given = next(
-        (field.given_type for table in tables for field in table.fields if field.name == "label"), None
-    )
-    return None if given is None else str(given.value_type if is_list(given) else given)
 
 
 def build_ingest(plan: Plan, workers: Workers, folder: Path) -> dict[str, Any]:
@@ -75,7 +68,7 @@ def build_ingest(plan: Plan, workers: Workers, folder: Path) -> dict[str, Any]:
     return {
         "nodes": node_facts,
         "relations": relations,
-        "label_type": _label_type(tables),
+        "label_type": label_type([field for table in tables for field in table.fields]),
         "inputs": [str(file) for table in tables for file in table.source.files],
         "set_aside": sum(chunk.set_aside for chunks in (*node_chunks, *edge_chunks) for chunk in chunks),
         "added_nodes": sum(

@@ -5,7 +5,8 @@ from typing import Any
 
 from gnn.schema import GRAPH, Relation, membership
 from pipeline.config.graph import Column, EdgeTable, GraphTable, NodeTable, Table
-from pipeline.config.job import Config
+from pipeline.config.job import Config, TaskConfig
+from pipeline.ingestion.by_type import Part
 from pipeline.tables.fields import Field
 from pipeline.tables.files import File, find_files
 
@@ -28,6 +29,7 @@ class Source:
             "files": [(str(file), file.version) for file in (*self.files, *self.matrices.values())],
             "fields": [(field.name, field.column, field.kind, field.format) for field in self.fields],
             "types": self.id_types,
+            "part": self.table.folder.parent.name if isinstance(self.table, Part) else None,
         }
 
 
@@ -35,10 +37,11 @@ class Source:
 class EdgeSource(Source):
     relation: Relation
     undirected: bool
+    reverses: bool
     repeats: str
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"repeats": self.repeats}
+        return super().describe() | {"repeats": self.repeats, "reverses": self.reverses}
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,11 @@ class Plan:
     node_types: list[str]
     nodes: list[Source]
     edges: list[EdgeSource]
+
+
+def answer_fields(task: TaskConfig) -> list[Field]:
+    label = [] if task.label is None else [Field("label", task.label, "label", task.objective)]
+    return label + ([] if task.split_column is None else [Field("split", task.split_column, "split")])
 
 
 def _fields(config: Config, owner: str | Relation, table: Table, kinds: Kinds | None) -> list[Field]:
@@ -61,18 +69,15 @@ def _fields(config: Config, owner: str | Relation, table: Table, kinds: Kinds | 
         for feature in table.features
         if feature.column is not None
     ]
-    if kinds is None and owner == config.target:
-        if task.label is not None:
-            fields.append(Field("label", task.label, "label", task.objective))
-        if task.split_column is not None:
-            fields.append(Field("split", task.split_column, "split"))
-    return fields
+    return fields + answer_fields(task) * (kinds is None and owner == config.target and not task.labels)
 
 
 def _node_source(config: Config, name: str, table: NodeTable | GraphTable, kinds: Kinds | None) -> Source:
     fields = [Field("id", table.id, "id"), *_fields(config, name, table, kinds)]
     if isinstance(table, NodeTable) and table.partition is not None:
         fields.append(Field("partition", table.partition, "category"))
+    if isinstance(table, NodeTable) and table.time is not None:
+        fields.append(Field("time", table.time, "time", table.time_format))
     matrices = {
         FEATURE + feature.name: find_files(feature.matrix)[0] for feature in table.features if feature.matrix
     }
@@ -89,10 +94,20 @@ def _edge_source(config: Config, table: EdgeTable, kinds: Kinds | None) -> EdgeS
     if table.weight is not None:
         fields.append(Field("weight", table.weight, "weight"))
     if table.time is not None:
-        fields.append(Field("time", table.time, "time", table.time_format))
+        fields.append(Field("time", table.time, "moment", table.time_format))
     repeats = table.repeats or ("keep" if config.has_own_values(table) else "max")
     ends = {"src": relation.src, "dst": relation.dst}
-    return EdgeSource(table, find_files(table.path), fields, ends, {}, relation, table.undirected, repeats)
+    return EdgeSource(
+        table,
+        find_files(table.path),
+        fields,
+        ends,
+        {},
+        relation,
+        table.undirected,
+        config.graph.reverses(table),
+        repeats,
+    )
 
 
 def make_plan(config: Config, kinds: Kinds | None = None) -> Plan:
@@ -106,6 +121,8 @@ def make_plan(config: Config, kinds: Kinds | None = None) -> Plan:
         assert table.graph is not None
         fields, ends = pair_fields(table.id, table.graph), {"src": table.type, "dst": GRAPH}
         edges.append(
-            EdgeSource(table, find_files(table.path), fields, ends, {}, membership(table.type), False, "max")
+            EdgeSource(
+                table, find_files(table.path), fields, ends, {}, membership(table.type), False, True, "max"
+            )
         )
     return Plan(graph.node_types + [GRAPH] * bool(graph.members), nodes, edges)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.errors import UserError
+from pipeline.ingestion.by_type import Part
 from pipeline.ingestion.nodes import NodeSet
 from pipeline.ingestion.plan import Source
 from pipeline.ingestion.scan import Chunk, Scan, scan_edges, scan_nodes
@@ -35,6 +36,9 @@ class Opened:
 
 
 def open_source(name: str, source: Source, workers: Workers, scratch: Path) -> Opened:
+    if isinstance(source.table, Part):
+        own = source.table.pieces()
+        return Opened(name, source, own, settle_fields(source.fields, own))
     cutting = Cutting(workers.share_of(_INFLATION * sum(file.size for file in source.files)), scratch)
     wanted = [field.column for field in source.fields]
     by_file = workers.map("Opening files", open_pieces, source.files, source.table, wanted, cutting)

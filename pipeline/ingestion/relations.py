@@ -1,4 +1,4 @@
-"""From an edge table's coded chunks to a CSC for its relation, and for the reverse between two types."""
+"""From an edge table's coded chunks to a CSC for its relation, and one for its reverse."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -87,7 +87,7 @@ def sort_relations(
     forward, rows, facts = source.relation, sum(chunk.rows for chunk in chunks), []
     mirror = source.undirected and forward.src == forward.dst
     directions = {forward: ("src", "dst")}
-    if forward.src != forward.dst:  # or else the sources' type would hear nothing
+    if source.reverses:
         directions[forward.reversed()] = ("dst", "src")
     for relation, columns in directions.items():
         ends = {end: numberings[source.id_types[end]] for end in columns}

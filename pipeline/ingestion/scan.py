@@ -16,7 +16,7 @@ from pipeline.ingestion.id_index import IdIndex
 from pipeline.ingestion.ids import Fingerprints, fingerprints
 from pipeline.store.shards import read_table, write_table
 from pipeline.tables.fields import Field, convert_batch
-from pipeline.tables.piece import Piece
+from pipeline.tables.piece import BadRow, Piece
 from pipeline.tables.reader import read_batches
 from pipeline.tables.values import TEXT
 
@@ -44,15 +44,19 @@ class Chunk:
         return self.path.with_suffix(f".{suffix}")
 
 
+def set_aside(bad: Sequence[BadRow], piece: Piece, folder: Path, name: str) -> None:
+    if bad:
+        (folder / "set_aside").mkdir(exist_ok=True)
+        report = pa.Table.from_pylist([{"file": str(piece.file), **asdict(row)} for row in bad])
+        pq.write_table(report.sort_by("row"), folder / "set_aside" / f"{name}.parquet")
+
+
 def _converted(job: tuple[int, Piece], scan: Scan) -> Iterator[tuple[Chunk, pa.Table]]:
     number, piece = job
     for part, batch in enumerate(read_batches(piece, [field.column for field in scan.fields])):
         good, bad = convert_batch(batch, piece, scan.fields, scan.table)
         name = f"{scan.name}-{number:06}-{part:06}"
-        if bad:
-            (scan.folder / "set_aside").mkdir(exist_ok=True)
-            report = pa.Table.from_pylist([{"file": str(piece.file), **asdict(row)} for row in bad])
-            pq.write_table(report.sort_by("row"), scan.folder / "set_aside" / f"{name}.parquet")
+        set_aside(bad, piece, scan.folder, name)
         yield Chunk(scan.folder / "scratch" / f"{name}.rows", str(piece.file), len(good), len(bad)), good
 
 

@@ -10,7 +10,6 @@ from safetensors.torch import save
 
 from gnn.distributed import Ranks
 from gnn.examples import Examples
-from gnn.graph import Graph
 from gnn.layers.custom import CustomLayerError
 from gnn.memory import reused_buffers
 from gnn.model import Model, ModelSpec
@@ -19,6 +18,7 @@ from gnn.train import Data, DivergedError, History, Trainer
 from pipeline.errors import RunError, UserError
 from pipeline.features.dataset import Dataset
 from pipeline.features.matrices import View
+from pipeline.features.subgraph import bare_graph
 from pipeline.launch.ranks import Emit
 from pipeline.models.saved import Card, make_importable, model_graph, save_model
 from pipeline.store.artifact import FORMAT, check_format, flush
@@ -33,13 +33,7 @@ def split_examples(spec: ModelSpec, dataset: Dataset, view: View, split: str) ->
     )
     assert nodes is not None and keys is not None
     own = view.matrix(spec.target) if spec.level == "edge" else None
-    return Examples(nodes, keys, labels, None if own is None else own[stored])
-
-
-def whole_graph(view: View) -> Graph:
-    """All stored edges, held out or not, with no features."""
-    store = view.store
-    return Graph(view.graph.keys, {}, {relation: store.adjacency(relation) for relation in store.relations})
+    return Examples(nodes, keys, labels, None if own is None else own[stored], dataset.array(split, "times"))
 
 
 def save_checkpoint(path: Path, trainer: Trainer) -> None:
@@ -77,9 +71,11 @@ class Fit:
     code: str | None
 
     def trainer(self, ranks: Ranks) -> Trainer:
-        spec = self.card.spec
+        spec, store = self.card.spec, self.view.store
         train, val = (split_examples(spec, self.dataset, self.view, split) for split in ("train", "val"))
-        data = Data(model_graph(spec, self.view), train, val, whole_graph(self.view))
+        data = Data(
+            model_graph(spec, self.view), train, val, bare_graph(store, self.dataset), bare_graph(store)
+        )
         return Trainer(Model(spec, self.options.seed), data, self.sampler, self.options, ranks)
 
     def __call__(self, ranks: Ranks, emit: Emit) -> None:

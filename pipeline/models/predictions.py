@@ -10,14 +10,16 @@ import pyarrow as pa
 import torch
 
 from gnn.encoder import OUTPUT
+from gnn.graph import Graph
 from gnn.hop import States
+from gnn.infer import Source
 from gnn.model import Model, ModelSpec
 from gnn.sampling.search import sole_edges
 from gnn.schema import Relation, Slot
 from gnn.top_links import top_links
 from pipeline.config.graph import PairTable
 from pipeline.errors import RunError, UserError
-from pipeline.features.examples import edge_blocks
+from pipeline.features.examples import edge_blocks, times_of
 from pipeline.features.labels import Labels
 from pipeline.features.matrices import View
 from pipeline.ingestion.plan import pair_fields
@@ -27,6 +29,7 @@ from pipeline.tables.fields import convert_batch, settle_fields
 from pipeline.tables.files import find_files
 from pipeline.tables.reader import open_pieces, read_batches
 
+AsOf = int | np.ndarray | None  # for all rows or for each, and None for a model that reads no times
 ROWS = 1 << 16
 _TOP_ROWS = 2048
 # Exact search compares every pair. These are about an hour on a few cores.
@@ -47,15 +50,26 @@ def find_all(store: Store, node_type: str, ids: pa.Array, where: str) -> np.ndar
     return positions
 
 
-def pair_inputs(spec: ModelSpec, view: View, ends: Sequence[np.ndarray]) -> np.ndarray | None:
-    """For an edge model that reads an edge's own features: those of the stored edge between each pair."""
+def node_moments(store: Store, node_type: str, nodes: np.ndarray, as_of: AsOf) -> np.ndarray | None:
+    """What a timed model sees of these nodes: up to `as_of`, or to a node's own time if that is earlier."""
+    if as_of is None:
+        return None
+    rows = store.rows(node_type)
+    own = times_of(rows.take(nodes, ["time"])) if "time" in rows.schema.names else None
+    return np.full(len(nodes), as_of) if own is None else np.minimum(own, as_of)
+
+
+def pair_inputs(
+    spec: ModelSpec, view: View, ends: Sequence[np.ndarray], as_of: AsOf
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """Each pair's own features and moment. A model that reads features takes both from the stored edge."""
     relation, store = spec.target, view.store
     if (
         spec.level != "edge"
         or not isinstance(relation, Relation)
         or (features := view.matrix(relation)) is None
     ):
-        return None
+        return None, None if as_of is None else np.full(len(ends[0]), as_of)
     stored = store.adjacency(relation)
     edges = sole_edges(stored.indptr, stored.indices, store.array(relation.src, "keys"), ends[0], ends[1])
     if len(unclear := np.flatnonzero(edges < 0)[:1]):
@@ -66,7 +80,15 @@ def pair_inputs(spec: ModelSpec, view: View, ends: Sequence[np.ndarray]) -> np.n
             f"This model reads an edge's own features, and the graph has no edge {pair}, or several. "
             "Put the edge in the edge table, and score the table with `graphmill predict`."
         )
-    return features[edges]
+    return features[edges], None if as_of is None else _before(
+        store.rows(relation).take(edges, ["time"]), as_of
+    )
+
+
+def _before(edges: pa.Table, as_of: int | np.ndarray) -> np.ndarray:
+    times = times_of(edges)
+    assert times is not None
+    return np.minimum(times - 1, as_of)
 
 
 def check_top_links(store: Store, relation: Relation, scorer: str | None) -> None:
@@ -83,8 +105,14 @@ def check_top_links(store: Store, relation: Relation, scorer: str | None) -> Non
 class Predictor:
     model: Model
     labels: Labels | None
-    states: States
+    source: Source
     embeddings: bool = False
+    as_of: int | None = None  # for a timed model
+
+    @property
+    def states(self) -> States:
+        """Where the source has a row for every node."""
+        return self.source([], None)[0]
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -92,12 +120,15 @@ class Predictor:
         return {"classes": json.dumps(self.labels.classes.to_pylist())} if self.labels and has_classes else {}
 
     @torch.no_grad()
-    def columns(self, rows: Sequence[np.ndarray], inputs: np.ndarray | None = None) -> dict[str, pa.Array]:
-        """For examples whose nodes are these rows of the states."""
+    def columns(
+        self, nodes: Sequence[np.ndarray], inputs: np.ndarray | None, times: np.ndarray | None
+    ) -> dict[str, pa.Array]:
+        """For the examples with these nodes at each end."""
+        states, rows = self.source(nodes, times)
         spec, index = self.model.spec, [torch.tensor(end) for end in rows]
         own = None if inputs is None else torch.tensor(inputs, dtype=torch.float32)
         outputs = self.model.read_out(
-            self.states, [end[:, None] for end in index] if spec.level == "link" else index, own
+            states, [end[:, None] for end in index] if spec.level == "link" else index, own
         )
         if not torch.isfinite(outputs).all():
             raise RunError(
@@ -109,7 +140,7 @@ class Predictor:
             columns["probabilities"] = _vectors(probabilities)
         if self.embeddings:
             ends = [
-                self.states[Slot(name, self.model.embedding)][end]
+                states[Slot(name, self.model.embedding)][end]
                 for name, end in zip(spec.ends, index, strict=True)
             ]
             columns["embedding"] = _vectors(torch.cat(ends, dim=1).numpy())
@@ -126,7 +157,8 @@ def _node_blocks(store: Store, node_type: str, size: int) -> Iterator[tuple[np.n
 def node_tables(predictor: Predictor, store: Store, node_type: str) -> Iterator[pa.Table]:
     size = max(1, min(ROWS, (1 << 24) // predictor.model.spec.objective.width))
     for nodes, ids in _node_blocks(store, node_type, size):
-        yield pa.table({"id": ids, **predictor.columns([nodes])})
+        times = node_moments(store, node_type, nodes, predictor.as_of)
+        yield pa.table({"id": ids, **predictor.columns([nodes], None, times)})
 
 
 def embedding_tables(predictor: Predictor, store: Store) -> Iterator[pa.Table]:
@@ -152,11 +184,9 @@ def edge_tables(predictor: Predictor, view: View, relation: Relation) -> Iterato
             src, dst = block.src[rows], block.dst[rows]
             ends = {"src": store.ids(relation.src, src), "dst": store.ids(relation.dst, dst)}
             time = {"time": block.values["time"].take(rows)} if "time" in block.values.column_names else {}
-            yield pa.table(
-                ends
-                | time
-                | predictor.columns([src, dst], None if features is None else features[block.start + rows])
-            )
+            inputs = None if features is None else features[block.start + rows]
+            moments = None if predictor.as_of is None else _before(pa.table(time), predictor.as_of)
+            yield pa.table(ends | time | predictor.columns([src, dst], inputs, moments))
 
 
 def pair_tables(
@@ -174,7 +204,10 @@ def pair_tables(
     def scored(src: np.ndarray, dst: np.ndarray) -> pa.Table:
         ends = {"src": store.ids(relation.src, src), "dst": store.ids(relation.dst, dst)}
         return pa.table(
-            ends | predictor.columns([src, dst], pair_inputs(predictor.model.spec, view, [src, dst]))
+            ends
+            | predictor.columns(
+                [src, dst], *pair_inputs(predictor.model.spec, view, [src, dst], predictor.as_of)
+            )
         )
 
     yield scored(nothing, nothing)
@@ -187,8 +220,11 @@ def pair_tables(
             )
 
 
-def top_link_tables(predictor: Predictor, view: View, relation: Relation, count: int) -> Iterator[pa.Table]:
-    model, store, graph = predictor.model, view.store, view.graph
+def top_link_tables(
+    predictor: Predictor, store: Store, graph: Graph, relation: Relation, count: int
+) -> Iterator[pa.Table]:
+    """`graph` has the links that are not new."""
+    model = predictor.model
     src_states, dst_states = (predictor.states[Slot(name, OUTPUT)] for name in model.spec.ends)
     for nodes, ids in _node_blocks(store, relation.src, _TOP_ROWS):
         targets, outputs = top_links(model, graph, relation, nodes, src_states, dst_states, count)

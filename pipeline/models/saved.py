@@ -18,6 +18,7 @@ from gnn.schema import Relation
 from pipeline.errors import UserError
 from pipeline.features.dataset import Encoding
 from pipeline.features.matrices import View, encode_store
+from pipeline.features.subgraph import snapshot
 from pipeline.ingestion.plan import Kinds
 from pipeline.store.artifact import FORMAT, check_format, checksum, fingerprint
 from pipeline.store.graph_store import Store
@@ -49,7 +50,7 @@ def make_importable(code: str | None) -> None:
 
 
 def model_graph(spec: ModelSpec, view: View) -> Graph:
-    return view.graph.with_master() if spec.options.has_master else view.graph
+    return view.graph(spec.options.has_master, spec.recall.window if spec.recall else None)
 
 
 def save_model(folder: Path, card: Card, weights: dict[str, Tensor]) -> None:
@@ -103,8 +104,11 @@ class SavedModel:
             ) from error
         return model.eval()
 
-    def view(self, store: Store, workers: Workers) -> View:
-        """The store through this model's encoders, never through ones fitted to it."""
+    def view(self, store: Store, workers: Workers, as_of: int | None = None) -> View:
+        """The store through this model's encoders, never through ones fitted to it.
+
+        A timed model leaves out later edges by itself. Any other gets only those up to `as_of`.
+        """
         card, found = self.card, dict(describe_edges(store))
         for relation, reading in card.edges:
             if found.get(relation) != reading:
@@ -116,6 +120,19 @@ class SavedModel:
             raise UserError(
                 f"The model knows nothing of the edges {tuple(extra.pop())}. Remove them, or train again."
             )
+        timed = card.spec.graph.timed
+        if timed and (unlike := set(timed) ^ set(store.dated)):
+            raise UserError(
+                f"The edges {tuple(min(unlike))} must have a `time` exactly if they had one in training."
+            )
+        subgraph = None if as_of is None or timed else snapshot(store, as_of)
         return encode_store(
-            store, card.encoding, card.spec.options, card.spec.level, card.feature_dtype, workers
+            store,
+            card.encoding,
+            card.spec.options,
+            card.spec.level,
+            card.feature_dtype,
+            bool(timed),
+            workers,
+            subgraph,
         )

@@ -1,15 +1,16 @@
-"""The scores artifact: a model's exact output for every node of a graph."""
+"""The scores artifact: a model's output for every node of a graph."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from gnn.distributed import Ranks
-from gnn.encoder import OUTPUT
 from gnn.hop import States
-from gnn.infer import infer_layerwise
+from gnn.infer import Neighbourhoods, Source, infer_layerwise
 from gnn.loader import as_tensors
 from gnn.memory import reused_buffers
 from gnn.model import Model
@@ -17,7 +18,7 @@ from gnn.options import TrainOptions
 from gnn.schema import Slot
 from pipeline import progress
 from pipeline.features.matrices import View
-from pipeline.launch.ranks import Emit, run_on_ranks
+from pipeline.launch.ranks import Emit, device_type, run_on_ranks
 from pipeline.models.saved import SavedModel, make_importable, model_graph
 from pipeline.store.arrays import create_array, map_array, write_rows
 from pipeline.store.artifact import fingerprint, publish
@@ -45,10 +46,6 @@ class FileTables:
         self._path(slot).unlink()
 
 
-def _wanted(model: Model, embeddings: bool) -> set[Slot]:
-    return {Slot(end, name) for end in model.spec.ends for name in (OUTPUT, *[model.embedding] * embeddings)}
-
-
 @dataclass(frozen=True)
 class _Score:
     saved: SavedModel
@@ -56,31 +53,53 @@ class _Score:
     embeddings: bool
     folder: Path
     code: str | None
+    moment: int | None
 
     def __call__(self, ranks: Ranks, emit: Emit) -> None:
         make_importable(self.code)
         model = self.saved.load()
-        graph, keep = model_graph(model.spec, self.view), _wanted(model, self.embeddings)
+        graph, keep = model_graph(model.spec, self.view), model.outputs(self.embeddings)
         with reused_buffers():
             infer_layerwise(
-                model, graph, FileTables(self.folder), keep, ranks, lambda *done: emit({"progress": done})
+                model,
+                graph,
+                FileTables(self.folder),
+                keep,
+                ranks,
+                lambda *done: emit({"progress": done}),
+                moment=self.moment,
             )
 
 
 def score_nodes(
-    saved: SavedModel, view: View, embeddings: bool, options: TrainOptions, code: str | None = None
+    saved: SavedModel,
+    view: View,
+    embeddings: bool,
+    options: TrainOptions,
+    code: str | None = None,
+    moment: int | None = None,
 ) -> tuple[Model, States]:
     """The model, and the states that its readout needs. `options` says on how many ranks and which device."""
     make_importable(code)
     model = saved.load()
-    slots = _wanted(model, embeddings)
+    slots = model.outputs(embeddings)
 
     def build(folder: Path) -> dict[str, Any]:
         with progress.bar("Scoring") as update:
-            job = _Score(saved, view, embeddings, folder, code)
+            job = _Score(saved, view, embeddings, folder, code, moment)
             run_on_ranks(job, options, folder / "scratch", lambda event: update(*event["progress"]))
         return {}
 
-    name = fingerprint(saved.name, view.features.name, sorted(slots))
-    tables = FileTables(publish(view.features.path.parent.parent / "scores" / name, build).path)
+    name = fingerprint(saved.name, view.features.name, sorted(slots), moment)
+    tables = FileTables(publish(view.store.workdir / "scores" / name, build).path)
     return model, as_tensors({slot: tables.read(slot) for slot in slots})
+
+
+def score_examples(
+    saved: SavedModel, view: View, embeddings: bool, options: TrainOptions, code: str | None = None
+) -> tuple[Model, Source]:
+    """For examples that each have a time of their own, and so share no states."""
+    make_importable(code)
+    model = saved.load()
+    near = Neighbourhoods(saved.load(), model_graph(model.spec, view), torch.device(device_type(options)))
+    return model, partial(near.states, embeddings=embeddings)

@@ -1,16 +1,19 @@
 """From a config and its dataset to the description of a model."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from gnn.model import ModelSpec
+from gnn.graph import Graph
+from gnn.model import ModelSpec, Recall
 from gnn.options import ROUTES, ModelOptions
-from gnn.schema import Relation
+from gnn.schema import Relation, Schema
 from gnn.spectrum import largest_eigenvalue
 from gnn.tasks.objectives import Classification, Multilabel, Objective, Ranking, Regression
 from pipeline.config.job import Config, TaskConfig
 from pipeline.config.rules import unfit_metric
 from pipeline.errors import UserError, suggest
-from pipeline.features.dataset import Dataset
+from pipeline.features.dataset import Dataset, Encoding
 from pipeline.features.labels import Labels
 from pipeline.features.matrices import View
 from pipeline.models.saved import Card, describe_edges
@@ -60,7 +63,7 @@ def _objective(task: TaskConfig, labels: Labels | None, training: np.ndarray | N
 
 def model_options(config: Config, dataset: Dataset, view: View) -> ModelOptions:
     """With the choices that the config leaves open made for this data."""
-    options, schema = config.model, view.graph.schema
+    options, schema = config.model, view.graph().schema
     if options.kind == "graphnet" and options.routes is None:
         # A master node only where batches hold whole graphs anyway.
         routes = tuple(route for route in ROUTES if config.has_whole_graphs or "master" not in route)
@@ -72,21 +75,38 @@ def model_options(config: Config, dataset: Dataset, view: View) -> ModelOptions:
     )
 
 
+def _schema(config: Config, options: ModelOptions, graph: Graph, encoding: Encoding) -> Schema:
+    """With what the model adds to the features of types that have none."""
+    schema = graph.schema
+    bare = [name for name in schema.node_types if name not in encoding.by_owner and options.kind != "mlp"]
+    learned = options.embeddings
+    if learned is None:
+        # A labelled node's own vector would only memorise its label, and small graphs share no nodes.
+        is_useful = len(schema.node_types) > 1 and config.task.level != "graph"
+        learned = tuple(name for name in bare if is_useful and name != config.target)
+    counts = {name: graph.num_nodes(name) for name in learned}
+    return replace(
+        schema, counted=tuple(bare) if schema.timed or config.task.level == "link" else (), learned=counts
+    )
+
+
 def describe_model(config: Config, dataset: Dataset, view: View) -> Card:
     encoding, options, target = dataset.encoding, model_options(config, dataset, view), config.target
     if problem := unfit_metric(config.train.metric, encoding.labels.objective if encoding.labels else "link"):
         raise UserError(f"{problem}.")
-    graph = view.graph.with_master() if options.has_master else view.graph
+    graph = view.graph(options.has_master)
     if options.kind == "cheb" and options.laplacian == "combinatorial" and options.lambda_max is None:
         [relation] = graph.schema.links
         options = options.model_copy(update={"lambda_max": largest_eigenvalue(graph.adjacency[relation])})
+    fanouts = config.sampler.fanouts_for(options, config.task.level, graph.schema.links)
     spec = ModelSpec(
         options=options,
-        graph=graph.schema,
+        graph=_schema(config, options, graph, encoding),
         level=config.task.level,
         target=target,
         objective=_objective(config.task, encoding.labels, dataset.array("train", "labels")),
         symmetric=isinstance(target, Relation) and view.store.relations[target]["undirected"],
+        recall=Recall.of(config.sampler, fanouts) if config.is_timed else None,
     )
     return Card(
         spec=spec,

@@ -8,6 +8,7 @@ from pipeline.features.dataset import Dataset, build_dataset
 from pipeline.features.matrices import View, encode_store
 from pipeline.store.artifact import fingerprint, publish
 from pipeline.store.graph_store import Store
+from pipeline.tables.files import find_files
 from pipeline.workers import Workers
 
 log = logging.getLogger("graphmill")
@@ -21,10 +22,24 @@ def prepare(config: Config, store: Store, workers: Workers, fold: int | None = N
     task = config.task.model_dump(
         mode="json", exclude={"class_weights", "transform", *["folds"] * (fold is None)}
     )
-    path = config.root / "datasets" / fingerprint(store.artifact.name, task, features, fold)
+    labels = config.task.labels and [file.version for file in find_files(config.task.labels.path)]
+    path = (
+        config.root
+        / "datasets"
+        / fingerprint(store.artifact.name, task, labels, features, fold, config.is_timed)
+    )
     dataset = Dataset(publish(path, partial(build_dataset, store, config, fold)))
+    # Timed links needn't be held out of the graph: no example sees past its own time.
+    subgraph = dataset if config.task.level == "link" and not config.is_timed else None
     view = encode_store(
-        store, dataset.encoding, config.model, config.task.level, config.graph.feature_dtype, workers, dataset
+        store,
+        dataset.encoding,
+        config.model,
+        config.task.level,
+        config.graph.feature_dtype,
+        config.is_timed,
+        workers,
+        subgraph,
     )
     if (imputed := view.features.facts["imputed"]) and fold is None:
         log.warning(

@@ -48,8 +48,7 @@ def ingest(config: Config, workers: Workers, kinds: Kinds | None = None) -> Inge
 def partition(config: Config, graph: Ingested, workers: Workers) -> Store:
     settings = (
         config.graph.model_dump(include={"partitions", "partitioner", "max_imbalance"}),
-        config.task.split,
-        config.task.split_seed,
+        config.task.model_dump(mode="json", include={"split", "split_seed"}),
     )
     path = config.root / "stores" / fingerprint(graph.artifact.name, settings)
     return Store(publish(path, partial(build_store, graph, config, workers)))

@@ -11,17 +11,20 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gnn.infer import whole_tables
 from gnn.schema import Relation
-from pipeline.config.job import Config
+from pipeline.config.job import Config, microseconds
 from pipeline.errors import UserError
+from pipeline.features.subgraph import bare_graph, snapshot
 from pipeline.models import predictions
 from pipeline.models.predictions import Predictor
 from pipeline.models.saved import SavedModel
-from pipeline.models.scoring import score_nodes
+from pipeline.models.scoring import score_examples, score_nodes
 from pipeline.stages.train import users_code
 from pipeline.store.artifact import fingerprint, flush, lock_for
 from pipeline.store.graph_store import Store
 from pipeline.tables.files import find_files
+from pipeline.tables.times import iso
 from pipeline.workers import Workers
 
 MARKER = "_graphmill.json"  # Parquet readers skip names that start with an underscore
@@ -129,14 +132,27 @@ def predict(
             f"and the config's is a {config.task.level} task on {config.target!r}."
         )
     check_outputs(config, store)
-    view = saved.view(store, workers)
+    as_of = microseconds(settings.as_of) if settings.as_of else None
+    view = saved.view(store, workers, as_of)
+    # Examples that are dated themselves are seen at their own times, unless `as_of` is earlier.
+    by_example = bool(spec.recall) and (
+        spec.level == "edge" or (spec.level == "node" and "time" in store.rows(spec.target).schema.names)
+    )
+    moment = None if not spec.recall else view.latest if as_of is None else as_of
     about = {"model": f"models:/{version['name']}/{version['version']}", "data": store.artifact.facts["data"]}
+    if (seen := as_of if moment is None else moment) is not None:
+        about["as_of"] = iso(seen)
 
     @cache
     def predictor() -> Predictor:
-        model, states = score_nodes(saved, view, settings.embeddings, config.train, users_code(config))
+        arguments = saved, view, settings.embeddings, config.train, users_code(config)
+        if by_example:
+            model, source = score_examples(*arguments)
+        else:
+            model, states = score_nodes(*arguments, moment)
+            source = whole_tables(states)
         return Predictor(
-            model, saved.card.encoding.labels, states, settings.embeddings and spec.level != "link"
+            model, saved.card.encoding.labels, source, settings.embeddings and spec.level != "link", moment
         )
 
     def tables(what: str, scratch: Path) -> Iterator[pa.Table]:
@@ -148,7 +164,10 @@ def predict(
             return predictions.pair_tables(predictor(), view, spec.target, settings.pairs, scratch)
         if spec.level == "edge":
             return predictions.edge_tables(predictor(), view, spec.target)
-        return predictions.top_link_tables(predictor(), view, spec.target, settings.top_k or DEFAULT_TOP_K)
+        linked = bare_graph(store, None if as_of is None else snapshot(store, as_of))
+        return predictions.top_link_tables(
+            predictor(), store, linked, spec.target, settings.top_k or DEFAULT_TOP_K
+        )
 
     pairs = [file.version for file in find_files(settings.pairs.path)] if settings.pairs else None
     outputs = _outputs(config)

@@ -10,17 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from gnn.infer import evaluate_states
+from gnn.infer import evaluate_states, whole_tables
 from gnn.train import evaluation_batches
 from pipeline import progress
 from pipeline.config.job import Config
 from pipeline.errors import RunError, UserError
 from pipeline.features.dataset import Dataset
 from pipeline.features.matrices import View
+from pipeline.features.subgraph import bare_graph
 from pipeline.launch.ranks import run_on_ranks
-from pipeline.models.fitting import HISTORY, Fit, split_examples, whole_graph
+from pipeline.models.fitting import HISTORY, Fit, split_examples
 from pipeline.models.saved import SavedModel, make_importable
-from pipeline.models.scoring import score_nodes
+from pipeline.models.scoring import score_examples, score_nodes
 from pipeline.models.specs import describe_model, model_options
 from pipeline.stages.dataset import prepare
 from pipeline.store.artifact import Artifact, checksum, fingerprint, lock_for, publish
@@ -72,13 +73,19 @@ def _model_path(config: Config, dataset: Dataset, view: View) -> Path:
 
 
 def _measure(config: Config, saved: SavedModel, dataset: Dataset, view: View) -> dict[str, dict[str, float]]:
-    """With all neighbours, as `predict` scores, so the metrics are those of the predictions."""
-    model, states = score_nodes(saved, view, config.predict.embeddings, config.train, users_code(config))
+    """As `predict` scores, so the metrics are those of the predictions."""
+    if saved.card.spec.recall:
+        model, source = score_examples(saved, view, False, config.train, users_code(config))
+    else:
+        model, states = score_nodes(saved, view, config.predict.embeddings, config.train, users_code(config))
+        source = whole_tables(states)
     metrics = {}
     for split in ("val", "test"):
         if len(examples := split_examples(model.spec, dataset, view, split)):
             metrics[split] = evaluate_states(
-                model, states, evaluation_batches(model.spec, examples, whole_graph(view), _EVALUATION_ROWS)
+                model,
+                source,
+                evaluation_batches(model.spec, examples, bare_graph(view.store), _EVALUATION_ROWS),
             )
             if not np.isfinite(list(metrics[split].values())).all():
                 raise RunError(f"The model's {split} metrics are not finite. Nothing was registered.")
@@ -153,6 +160,8 @@ def train(config: Config, store: Store, workers: Workers) -> tuple[SavedModel, d
         log.warning("There are no validation rows, so training cannot stop early and keeps its last epoch")
     if config.task.objective is None and (labels := dataset.encoding.labels):
         log.info(f"The label {config.task.label!r} makes this a {labels.objective} task")
+    if starts := dataset.artifact.facts["starts"]:
+        log.info("Split by time: " + ", ".join(f"{split} from {start}" for split, start in starts.items()))
     path = _model_path(config, dataset, view)
     tags = {
         "graphmill.data": store.artifact.facts["data"],

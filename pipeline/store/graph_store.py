@@ -27,6 +27,15 @@ class Store(GraphArtifact):
     def adjacency(self, relation: Relation) -> Adjacency:
         return open_adjacency(self.artifact.path / self.place(relation))
 
+    @property
+    def workdir(self) -> Path:
+        return self.artifact.path.parent.parent
+
+    @property
+    def dated(self) -> list[Relation]:
+        """The relations whose edges have times."""
+        return [relation for relation in self.relations if "time" in self.rows(relation).schema.names]
+
     def ids(self, node_type: str, positions: np.ndarray) -> pa.ChunkedArray:
         """The user's ids of these nodes."""
         return self.rows(node_type).take(positions, ["id"])["id"]

@@ -32,6 +32,7 @@ _PROBLEMS = {
     "number": "is not a number (for a feature of codes or names, set `kind: category`)",
     "boolean": "is not true or false",
     "time": "is not a time in the column's format",
+    "moment": "is blank, or not a time in the column's format",
     "vector": "is not a list of as many numbers as the other rows have",
     "split": "is not train, val or test",
 }
@@ -112,7 +113,7 @@ def _settle(field: Field, sample: pa.Array, declared: bool) -> Field:
             or matches(convert.to_id(sample)[0].drop_null(), r"^(0|-?[1-9][0-9]*)(\.0)?$").all()
         )
         return replace(field, whole_floats=bool(whole))
-    if field.kind == "time":
+    if field.kind in ("time", "moment"):
         return replace(field, format=field.format or find_format(sample))
     if field.kind == "vector":
         lengths = np.asarray(pc.list_value_length(convert.to_list(sample)).drop_null())
@@ -170,6 +171,9 @@ def _convert(field: Field, column: pa.Array, table: Table, delimiter: str | None
             return convert.to_boolean(column)
         case "time":
             return to_time(column, field.format or "ISO8601")
+        case "moment":  # a time that mustn't be blank
+            times = to_time(column, field.format or "ISO8601")[0]
+            return times, mask(times.is_null())
         case "vector":
             return convert.to_vector(column, field.width)
         case "split":
@@ -205,6 +209,12 @@ def convert_batch(
         )
     good = pa.table(columns)
     return good.filter(~is_bad) if is_bad.any() else good, bad_rows
+
+
+def label_type(fields: Sequence[Field]) -> str | None:
+    """The type that the user's file gave the labels, if it gave one."""
+    given = next((field.given_type for field in fields if field.name == "label"), None)
+    return None if given is None else str(given.value_type if is_list(given) else given)
 
 
 def empty_table(fields: Sequence[Field], table: Table) -> pa.Table:

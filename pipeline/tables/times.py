@@ -1,5 +1,7 @@
 """Times as timestamps, ISO text, other spellings or epoch numbers, converted to UTC microseconds."""
 
+from datetime import UTC, datetime
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -64,6 +66,24 @@ def find_format(sample: pa.Array) -> str:
                 "Give one as the feature's `format`, or as the table's `time_format`"
             )
     return best[0]
+
+
+def parse_moment(value: object) -> datetime:
+    """One time, read as a column of it would be."""
+    given = pa.array([value], TEXT if isinstance(value, str) else None)
+    try:
+        moment = to_time(given, find_format(given))[0][0].as_py()
+    except ColumnError:
+        moment = None
+    if moment is None:
+        raise ValueError(
+            f"{value!r} is no time, or is ambiguous. Write it as 2024-03-31 or 2024-03-31T12:00:00Z"
+        )
+    return moment.replace(tzinfo=UTC)
+
+
+def iso(microseconds: int) -> str:
+    return str(np.datetime_as_string(np.datetime64(int(microseconds), "us"), "auto", "UTC"))
 
 
 def _parse(text: pa.Array, pattern: str) -> pa.Array:

@@ -22,7 +22,7 @@ class GraphmillModel(PythonModel):
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         ends = model_input[self.scorer.columns]
-        scored = self.scorer.score([ends[name] for name in ends])
+        scored = self.scorer.score([ends[name] for name in ends], model_input.get("time"))
         # Lists as Python lists, which MLflow's server can write as JSON.
         columns = {
             name: values.to_pylist() if values.type.num_fields else values.to_numpy(zero_copy_only=False)

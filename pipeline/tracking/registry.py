@@ -34,7 +34,10 @@ def _requirements() -> list[str]:
 
 
 def _log_pyfunc(client: MlflowClient, run_id: str, saved: SavedModel, store: Path) -> None:
-    columns = ("id",) if len(saved.card.spec.ends) == 1 else ("src", "dst")
+    # An id or a time may come as a number or as text.
+    spec = saved.card.spec
+    columns = [ColSpec(AnyType(), name) for name in (("id",) if len(spec.ends) == 1 else ("src", "dst"))]
+    columns += [ColSpec(AnyType(), "time", required=False)] if spec.recall else []
     with tempfile.TemporaryDirectory() as temporary, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*An input example was not provided")
         files, folder = Path(temporary) / _FOLDER, Path(temporary) / "model"
@@ -46,8 +49,7 @@ def _log_pyfunc(client: MlflowClient, run_id: str, saved: SavedModel, store: Pat
             python_model=str(Path(__file__).with_name("entry.py")),
             artifacts={_FOLDER: str(files)},
             model_config={"store": str(store), "embeddings": False},
-            # An id may come as a number or as text.
-            signature=ModelSignature(Schema([ColSpec(AnyType(), name) for name in columns])),
+            signature=ModelSignature(Schema(columns)),
             pip_requirements=_requirements(),
         )
         client.log_artifacts(run_id, str(folder), "model")

@@ -21,8 +21,19 @@ from pipeline.models.fitting import Fit
 from pipeline.models.specs import describe_model
 from pipeline.stages.dataset import prepare
 from tests.conftest import ROOT
+from tests.end_to_end.test_dated import dated_job
 from tests.end_to_end.test_node_job import client_for
-from tests.jobs import COMMAND, command, communities, job_at, node_job, predictions, save_config, typed_job
+from tests.jobs import (
+    COMMAND,
+    command,
+    communities,
+    job_at,
+    node_job,
+    predictions,
+    save_config,
+    typed_job,
+    write,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +62,8 @@ class FirstStep:
 
 def fit_for(config, *overrides):
     with start(config, overrides) as job:
-        dataset, view = prepare(job.config, job.partition(), job.workers)
+        store = job.partition()
+        dataset, view = prepare(job.config, store, job.workers)
     return Fit(
         describe_model(job.config, dataset, view),
         dataset,
@@ -86,6 +98,7 @@ def test_uneven_shares_give_one_ranks_gradient_and_metrics(tmp_path):
             fit_for(config, f"model.kind={kind}", "train.batch_size=7", "sampler.fanouts=[2,2]")
             for kind in ("gcn", "gat", "graphnet")
         ]
+    fits += [fit_for(dated_job(tmp_path / f"dated-{level}", level)) for level in ("node", "edge", "link")]
     one, two = [], []
     for ranks, events in ((1, one), (2, two)):
         run_on_ranks(FirstStep(fits), TrainOptions(ranks=ranks, device="cpu"), tmp_path, events.append)
@@ -96,10 +109,26 @@ def test_uneven_shares_give_one_ranks_gradient_and_metrics(tmp_path):
         torch.testing.assert_close(shared["gradient"], alone["gradient"], rtol=1e-3, atol=1e-5)
 
 
-def test_the_whole_job_on_two_ranks(tmp_path):
+def awkward_types(folder):
+    """Shops learn embeddings, nothing leads to a tag, one relation is empty, and a tag has a user's id."""
+    config = typed_job(folder)
+    marks = {
+        "path": write(folder / "marks.csv", "src,dst\nn1,n2\nt,n1\n"),
+        "src_type": "tag",
+        "reverse": False,
+    }
+    empty = {"path": write(folder / "empty.csv", "src,dst\n"), "src_type": "shop", "relation": "invites"}
+    config["graph"]["edges"] = [
+        config["graph"]["edges"],
+        *(table | {"dst_type": "user"} for table in (marks, empty)),
+    ]
+    return config
+
+
+@pytest.mark.parametrize("job", [node_job, awkward_types])
+def test_the_whole_job_on_two_ranks(job, tmp_path):
     one, two = (
-        pipeline.run(node_job(tmp_path / str(ranks)), f"train.ranks={ranks}", "train.epochs=5")
-        for ranks in (1, 2)
+        pipeline.run(job(tmp_path / str(ranks)), f"train.ranks={ranks}", "train.epochs=5") for ranks in (1, 2)
     )
     assert two["metrics"]["test"] == pytest.approx(one["metrics"]["test"], rel=1e-3)
     np.testing.assert_allclose(

@@ -12,8 +12,9 @@ from gnn.kernels.dense import is_sparse
 from gnn.loader import feature_tables
 from gnn.options import ROUTES
 from gnn.sampling.sampler import Sampler
-from tests.dense import Dense
+from tests.dense import Dense, typed_formula
 from tests.graphs import (
+    EDGE,
     awkward,
     from_disk,
     gradients,
@@ -49,7 +50,9 @@ LAYERS = [
     {"kind": "sage", "layers": 3, "jumping": True, "normalize": "batch", "activation": "elu"},
     {"kind": "gat", "heads": 2, "jumping": True, "residual": True, "activation": "sigmoid"},
 ]
-EDGE_READERS = [options for options in LAYERS if options["kind"] in ("gat", "gin", "mpnn", "graphnet")]
+EDGE_READERS = [
+    options for options in LAYERS if options["kind"] in ("sage", "gat", "gin", "mpnn", "graphnet")
+]
 
 
 def name(options):
@@ -111,8 +114,10 @@ def test_nothing_is_left_on_the_host(options):
     """Mixing a CPU tensor with one on the meta device fails, as it would on a GPU."""
     graph, device = awkward(edge_width=2).graph.with_master(), torch.device("meta")
     model = make_model(graph, **options, dropout=0.5, input_dropout=0.2).to(device).train()
-    hops = Sampler(graph, device, nested=True).sample({"node": np.arange(6)}, model.encoder.plan([3] * 8))
-    outputs = model(hops, feature_tables(graph), [torch.arange(6, device=device)])
+    hops = Sampler(graph, device, nested=True).sample(
+        {"node": np.arange(6)}, model.encoder.plan({EDGE: [3] * 8})
+    )
+    outputs = model(hops, hops[0].read(feature_tables(graph)), [torch.arange(6, device=device)])
     outputs.sum().backward()
     assert (outputs.device, outputs.shape) == (device, (6, 3))
 
@@ -142,29 +147,13 @@ def test_16_bit_features(kind):
 def test_on_two_types(options, target, tmp_path):
     graph = two_types()
     model = make_model(graph, target, **options)
-    whole = in_batches(model, graph, fuse=False)
-    batched = in_batches(model, graph, 3)
-    assert_close(batched, whole)
-    assert_close(gradients(model, batched), gradients(model, whole))
-    assert_close(from_disk(model, graph, tmp_path), whole.detach())
-
-
-def test_two_types_are_summed_by_relation():
-    graph = two_types()
-    model = make_model(graph, "item", kind="sage", layers=1)
-    first, second = model.encoder.steps
-    h = {
-        name: (linear(torch.tensor(graph.features[name])) + finish.bias).relu()
-        for name, linear, finish in zip(first.types, first.linears, first.finishes, strict=True)
-    }
-    expected = second.finishes[second.types.index("item")].bias
-    for relation, layer in zip(second.lifted, second.layers, strict=True):
-        if relation.dst == "item":
-            edges = graph.adjacency[relation]
-            rows = np.split(edges.indices, edges.indptr[1:-1])
-            means = torch.stack([h[relation.src][row].mean(0).nan_to_num() for row in rows])
-            expected = expected + means @ layer.neighbours.T + h["item"] @ layer.own.T
-    assert_close(in_batches(model, graph), expected)
+    expected = typed_formula(model, graph)
+    expected_gradients = gradients(model, expected)
+    for size, fuse in ((None, False), (3, True)):
+        outputs = in_batches(model, graph, size, fuse)
+        assert_close(outputs, expected)
+        assert_close(gradients(model, outputs), expected_gradients)
+    assert_close(from_disk(model, graph, tmp_path), expected.detach())
 
 
 @pytest.mark.parametrize(

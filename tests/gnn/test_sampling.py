@@ -50,7 +50,7 @@ def test_a_hop_has_the_right_number_of_distinct_real_edges(kind, pairs, fanout, 
         pair for pair in pairs if pair not in pairs[:hidden] and pair[::-1] not in pairs[:hidden]
     )
     for hop in Sampler(graph, kind=kind).sample(
-        {"node": [5, 2, 9]}, [{EDGE: fanout}] * 2, purpose, False, unseen
+        {"node": [5, 2, 9]}, [{EDGE: fanout}] * 2, purpose, (), unseen
     ):
         nodes, sources, block = hop.destinations["node"], hop.sources["node"], hop.blocks[EDGE]
         assert list(sources[: len(nodes)]) == list(nodes)
@@ -75,7 +75,7 @@ def test_hiding_links_equals_removing_them(kind):
         {"node": np.arange(24)}, model.encoder.plan(), hidden=hide_links(graph, EDGE, src, dst)
     )
     torch.testing.assert_close(
-        model(hops, feature_tables(graph), [torch.arange(24)]), in_batches(model, without)
+        model(hops, hops[0].read(feature_tables(graph)), [torch.arange(24)]), in_batches(model, without)
     )
 
 
@@ -96,7 +96,7 @@ def test_every_neighbour_is_as_likely(kind, degree, fanout):
 def test_weighted_sampling_prefers_heavy_edges_and_estimates_the_sum():
     weights, x = np.geomspace(0.1, 30, 40), np.random.default_rng(0).random((41, 1), np.float32)
     sampler = Sampler(plain_graph(np.arange(1, 41), np.zeros(40), x, weights), kind="weighted")
-    blocks = [sampler.sample({"node": [0]}, [{EDGE: 8}], n)[0].blocks[EDGE] for n in range(600)]
+    blocks = [sampler.sample({"node": [0]}, [{EDGE: 8}], n, ["node"])[0].blocks[EDGE] for n in range(600)]
     counts = np.bincount(np.concatenate([block.drawn.neighbours for block in blocks]))
     assert counts[-1] > 20 * counts[1:6].mean()
     assert np.mean([block.sum(torch.tensor(x)).item() for block in blocks]) == pytest.approx(
@@ -108,11 +108,7 @@ def test_labor_needs_fewer_sources():
     src, dst = np.random.default_rng(0).integers(500, size=(2, 40_000))
     graph = plain_graph(src, dst, np.zeros((500, 1)))
     sizes = {
-        kind: len(
-            Sampler(graph, kind=kind)
-            .sample({"node": np.arange(100)}, [{EDGE: 5}], 0, False)[0]
-            .sources["node"]
-        )
+        kind: len(Sampler(graph, kind=kind).sample({"node": np.arange(100)}, [{EDGE: 5}])[0].sources["node"])
         for kind in KINDS[:2]
     }
     assert sizes["labor"] < 0.6 * sizes["uniform"]
@@ -123,7 +119,7 @@ def test_one_thread_and_four_give_the_same_blocks():
         "import numpy as np, hashlib; from tests.graphs import *\n"
         "graph = awkward(nodes=3000).graph\n"
         "for kind in ('uniform', 'labor', 'weighted'):\n"
-        "    hop = Sampler(graph, kind=kind).sample({'node': np.arange(900)}, [{EDGE: 2}] * 3, 7, False)[0]\n"
+        "    hop = Sampler(graph, kind=kind).sample({'node': np.arange(900)}, [{EDGE: 2}] * 3, 7)[0]\n"
         "    print(hashlib.sha256(hop.blocks[EDGE].drawn.edge_ids).hexdigest())"
     )
     outputs = [
@@ -137,7 +133,7 @@ def test_one_thread_and_four_give_the_same_blocks():
 
 def test_a_hop_as_a_dgl_block():
     graph = two_types()
-    hop, _ = Sampler(graph).sample({"user": [3, 1]}, [dict.fromkeys(graph.adjacency, -1)] * 2, fuse=False)
+    hop, _ = Sampler(graph).sample({"user": [3, 1]}, [dict.fromkeys(graph.adjacency, -1)] * 2)
     block = hop.to_dgl()
     assert block.is_block
     for relation in hop.blocks:

@@ -54,6 +54,15 @@ def test_yaml_overrides_and_paths(path, tmp_path):
         ("task.objective=regression task.class_weights=balanced", "no classes"),
         ("task.objective=regression train.metric=accuracy", "only loss, rmse"),
         ("graph.edges.time=t graph.edges.repeats=sum", "cannot be merged"),
+        ("task.split={val:2024-01-01,test:2025-01-01}", "task.split"),
+        ("task.split_by=time", "needs examples that have times"),
+        ("sampler.kind=recent", "need times on both"),
+        ("graph.nodes.time=t graph.edges.time=t sampler.window=6m", "'m' is none of s, min"),
+        ("graph.nodes.time=t task.folds=5", "would train on the future"),
+        ("graph.edges.time=t predict.as_of=01/02/2024", "is ambiguous"),
+        ("predict.as_of=2024-02-01", "needs an edge table with a `time`"),
+        ("sampler.fanouts.egde=[5,5]", "Did you mean 'edge'"),
+        ("model.embeddings=[user]", "no node type"),
     ],
 )
 def test_mistakes_are_named(path, overrides, message):

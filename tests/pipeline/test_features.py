@@ -81,7 +81,7 @@ def test_times_know_the_hour_and_the_weekday():
 
 
 def by_id(opened):
-    return dict(zip(opened.ids().to_pylist(), opened.view.graph.features["node"].tolist(), strict=True))
+    return dict(zip(opened.ids().to_pylist(), opened.view.graph().features["node"].tolist(), strict=True))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -99,7 +99,7 @@ def test_statistics_leave_out_validation_and_test_rows(dtype, tmp_path):
         )
     )
     assert by_id(opened) == {"a": [-1], "b": [1], "c": [199], "d": [-100]}
-    assert opened.view.graph.features["node"].dtype == dtype
+    assert opened.view.graph().features["node"].dtype == dtype
 
 
 def test_statistics_leave_out_held_out_graphs(tmp_path):
@@ -114,7 +114,7 @@ def test_statistics_leave_out_held_out_graphs(tmp_path):
         config_for(tmp_path, edges, nodes, graphs, task={"level": "graph", "label": "y", "split": "part"})
     )
     assert by_id(opened) == {"a": [-1], "b": [1], "c": [199]}
-    assert sorted(opened.view.graph.adjacency[EDGE].features.ravel()) == [-1, 1, 47]
+    assert sorted(opened.view.graph().adjacency[EDGE].features.ravel()) == [-1, 1, 47]
 
 
 def splits_by_id(opened):
@@ -145,7 +145,7 @@ def test_held_out_links_carry_no_message_and_count_in_no_degree(undirected, colu
     edges = {"src": [*src, *dst, *src[:100]], "dst": [*dst, *src, *dst[:100]], "part": parts}
     config = config_for(tmp_path, {"path": write(tmp_path / "e.parquet", edges), "undirected": undirected})
     opened = pipeline.open_graph(config, *["task.split=part"] * column)
-    splits, ids, visible = splits_by_id(opened), opened.ids().to_pylist(), opened.view.graph.adjacency[EDGE]
+    splits, ids, visible = splits_by_id(opened), opened.ids().to_pylist(), opened.view.graph().adjacency[EDGE]
     assert {frozenset(pair) for pair in splits} == {
         frozenset(pair) for pair in zip(src, dst, strict=True) if pair[0] != pair[1]
     }
