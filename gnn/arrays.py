@@ -1,7 +1,7 @@
 """A graph's arrays are NumPy's on the host and torch's on a GPU. These work on both."""
 
 import warnings
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -11,6 +11,9 @@ Array = Any
 
 
 def take(table: Array, ids: Array) -> Array:
+    """`ids` may be a range."""
+    if isinstance(ids, range):
+        return table[ids.start : ids.stop]
     return table.take(ids, axis=0) if isinstance(table, np.ndarray) else table.index_select(0, ids)
 
 
@@ -25,7 +28,37 @@ def shared(values: np.ndarray) -> Tensor:
 
 def send(values: Array, device: torch.device) -> Tensor:
     """As a tensor on `device`. A copy from pinned memory doesn't wait for the GPU."""
+    if isinstance(values, range):
+        return torch.arange(values.start, values.stop, device=device)
     tensor = shared(values) if isinstance(values, np.ndarray) else values
     if device.type == "cuda" and tensor.device.type == "cpu":
-        tensor = tensor.pin_memory()
+        tensor = tensor.contiguous().pin_memory()
     return tensor.to(device, non_blocking=device.type == "cuda")
+
+
+def rows_of(table: Tensor, ids: Array) -> Tensor:
+    """A tensor's rows, by ids from anywhere."""
+    return take(table, ids if isinstance(ids, range) else send(ids, table.device))
+
+
+def search(ordered: Array, values: Array, side: Literal["left", "right"] = "left") -> Array:
+    if isinstance(ordered, np.ndarray):
+        return np.searchsorted(ordered, values, side)
+    return torch.searchsorted(ordered, values, side=side)
+
+
+class _SplitHead(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, rows: int) -> tuple[Tensor, Tensor]:
+        return x.view_as(x), x[:rows]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor, head: Tensor) -> tuple[Tensor, None]:
+        gradient = gradient.contiguous()
+        gradient[: len(head)] += head
+        return gradient, None
+
+
+def split_head(x: Tensor, rows: int) -> tuple[Tensor, Tensor]:
+    """(x, x[:rows]). A plain slice's backward would fill and add a second gradient of x's full size."""
+    return (x, x) if rows == len(x) else _SplitHead.apply(x, rows)

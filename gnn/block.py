@@ -3,19 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from types import ModuleType
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gnn import kernels
-from gnn.arrays import Array, send, take
+from gnn.arrays import Array, rows_of, send, split_head, take
 from gnn.graph import Adjacency, Graph
 from gnn.hashing import draw, mix
-from gnn.kernels import fused, portable
+from gnn.kernels import reductions
 from gnn.kernels.activation import dropout
-from gnn.kernels.dense import is_sparse, linear
+from gnn.kernels.dense import is_sparse, linear, linear_by_head
 from gnn.kernels.edges import Edges
 from gnn.options import Pooling
 from gnn.sampling.neighbours import Drawn
@@ -25,6 +24,14 @@ from gnn.timeline import log_age
 
 # A multiply-add on a gathered row costs about this many of a matrix product's.
 _SPARSE_COST = 12
+
+
+class Products(Protocol):
+    """For blocks that together cover a graph: a whole table's product, computed once for them all."""
+
+    share: float  # of the graph, in this process
+
+    def __call__(self, x: Tensor, weight: Tensor) -> Tensor: ...
 
 
 @dataclass
@@ -42,7 +49,9 @@ class Block:
     times: np.ndarray | None  # the destinations' moments
     drawn: Drawn
     hidden: Hidden | None
-    salt: int
+    salt: Array
+    is_fused: bool  # the edges index the whole stored table of their sources
+    products: Products | None = None
 
     @property
     def _stored(self) -> Adjacency:
@@ -74,7 +83,7 @@ class Block:
             parts.append(self._tensor(take(stored.features, self.drawn.edge_ids)).float())
         if stored.incoming:
             ages = log_age(self._edge_times - stored.incoming.times.take(self.drawn.edge_ids))
-            parts += [self._tensor(ages)[:, None], self.edges.spread(self.in_degree.log1p() / 2 - 1)]
+            parts += [self._tensor(ages)[:, None], self.spread(self.in_degree.log1p() / 2 - 1)]
         if not parts:
             return torch.ones(len(self.edges), 1, device=self.edges.indptr.device)
         return torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
@@ -110,14 +119,26 @@ class Block:
         """A random stream for each edge, and one for each destination."""
         own = self._tensor(mix(take(self.graph.keys[self.relation.dst], self.destination_ids) ^ self.salt))
         senders = self._tensor(take(self.graph.keys[self.relation.src], self.drawn.neighbours))
-        return draw(self.edges.spread(own), senders), own
+        return draw(own.index_select(0, self.edges.destinations), senders), own
+
+    def gather(self, x: Tensor) -> Tensor:
+        """Each edge's copy of its source's row."""
+        return reductions.of_sources(self.edges, x)
+
+    def spread(self, own: Tensor) -> Tensor:
+        """Each edge's copy of its destination's row."""
+        return reductions.of_destinations(self.edges, own)
+
+    @cached_property
+    def by_edge(self) -> "Block":
+        """This block with every edge as a source of its own, for reducing values that edges hold."""
+        return replace(self, edges=self.edges.by_edge)
 
     @cached_property
     def _sampled_weight(self) -> Tensor:
-        counts = self.edges.counts[:, None].float()
         if self.weights is None:
-            return counts
-        return torch.zeros_like(counts).index_add_(0, self.edges.destinations, self.weights)
+            return self.edges.counts[:, None].float()
+        return reductions.weighted_sum(self.edges.by_edge, self.weights[:, None], dtype=torch.float32)[:, 0]
 
     @cached_property
     def _upscale(self) -> Tensor:
@@ -126,58 +147,53 @@ class Block:
             return self.in_degree / self._sampled_weight.clamp(min=1e-30)
         return (self._tensor(self.drawn.available) / self.edges.counts.clamp(min=1))[:, None]
 
-    def _kernels(self, x: Tensor, may_fuse: bool = True) -> ModuleType:
-        if not kernels.on_host(x) or not len(self.edges):
-            return portable
-        if may_fuse and not x.requires_grad:
-            return fused
-        from gnn.kernels import message_passing  # most scoring never pays for importing DGL
+    def _reduce(
+        self,
+        x: Tensor,
+        weights: Tensor | None,
+        scale: Tensor,
+        own: Tensor | None = None,
+        own_factors: Tensor | None = None,
+    ) -> Tensor:
+        if own is not None and own_factors is not None:
+            own, own_factors = own[:, None], own_factors.expand(len(own), 1)
+        return reductions.weighted_sum(self.edges, x[:, None], weights, scale, own, own_factors).squeeze(1)
 
-        return message_passing
+    def sum(
+        self,
+        x: Tensor,
+        factors: Tensor | None = None,
+        scale: Tensor | None = None,
+        own: Tensor | None = None,
+        own_factors: Tensor | None = None,
+    ) -> Tensor:
+        """scale_v · Σ_u w_uv · factor_uv · x_u + own_factor_v · own_v.
 
-    def _reduce(self, x: Tensor, weights: Tensor | None) -> Tensor:
-        return self._kernels(x).weighted_sum(self.edges, x, weights)
-
-    def sum(self, x: Tensor, factors: Tensor | None = None) -> Tensor:
-        """Σ_u w_uv · factor_uv · x_u. x: [sources, width], factors: [edges, 1]."""
-        if factors is None:
-            return self._reduce(x[:, None], self.weights).squeeze(1) * self._upscale
-        factors = factors * self.edges.spread(self._upscale)
-        return self._reduce(x[:, None], factors if self.weights is None else factors * self.weights).squeeze(
-            1
+        Factors and the scale have one column.
+        """
+        weights = (
+            self.weights if factors is None else factors if self.weights is None else factors * self.weights
+        )
+        return self._reduce(
+            x, weights, self._upscale if scale is None else scale * self._upscale, own, own_factors
         )
 
     def mean(self, x: Tensor) -> Tensor:
         """Σ_u w_uv · x_u / Σ_u w_uv, or zero with no neighbours."""
-        total = self._sampled_weight
-        return self._reduce(x[:, None], self.weights).squeeze(1) / torch.where(total > 0, total, 1)
+        return self._reduce(x, self.weights, self._sampled_weight.clamp(min=1e-30).reciprocal())
 
     def max(self, x: Tensor) -> Tensor:
         """Each column's largest x_u, or zero with no neighbours. Weights play no part."""
-        return self._kernels(x, may_fuse=False).maximum(self.edges, x)
+        return reductions.maximum(self.edges, x)
 
     def pool(self, x: Tensor, how: Pooling) -> Tensor:
         return getattr(self, how)(x)
 
-    def gather(self, x: Tensor) -> Tensor:
-        """Each edge's copy of its source's row."""
-        return x.index_select(0, self.edges.indices)
-
-    @cached_property
-    def by_edge(self) -> "Block":
-        """This block with every edge as a source of its own, for reducing values that edges hold."""
-        count, indptr = len(self.edges), self.edges.indptr
-        edges = Edges(indptr, torch.arange(count, dtype=torch.int32, device=indptr.device), count)
-        return replace(self, edges=edges)
-
     def source_scores(self, x: Tensor, vectors: Tensor) -> Tensor:
         """x_u · vector, for each edge and each of the vectors: [edges, heads]."""
-        reads_few_rows = (
-            kernels.on_host(x)
-            and not x.requires_grad
-            and len(self.edges) < (1 if is_sparse(x) else 4) * len(x)
-        )
-        return (fused if reads_few_rows else portable).source_scores(self.edges, x, vectors)
+        if not x.requires_grad and self._edge_count < (1 if is_sparse(x) else 2) * len(x):
+            return reductions.source_scores(self.edges, x, vectors)
+        return self.gather(self._times(x, vectors).float())
 
     def attend(
         self, x: Tensor, own: Tensor, scores: Tensor, own_scores: Tensor, weight: Tensor, rate: float = 0
@@ -187,34 +203,58 @@ class Block:
         scores: [edges, heads], weight: [width, heads, head width] -> [destinations, heads, head width].
         `rate` is the dropout on α.
         """
-        prior = self.edges.spread(self._upscale)
-        prior = prior if self.weights is None else prior * self.weights
-        alpha, own_alpha = portable.softmax(self.edges, scores.float() + prior.log(), own_scores.float())
+        scores = scores if self.weights is None else scores + self.weights.log()
+        # Scaling the sampled edges up is the same as scaling the node's own down.
+        alpha, own_alpha = reductions.softmax(
+            self.edges, scores, own_scores - self._upscale.clamp(min=1e-30).log()
+        )
         if rate:
             edge_streams, own_streams = self.streams()
             alpha, own_alpha = dropout(alpha, edge_streams, rate), dropout(own_alpha, own_streams, rate)
         _, heads, head_width = weight.shape
-
-        def combine(x: Tensor, own: Tensor) -> Tensor:
-            return torch.addcmul(self._reduce(x, alpha), own, own_alpha[:, :, None])
-
         if self._projects_first(x, heads * head_width, heads):
             x, own = (
-                linear(rows, weight.flatten(1).T).unflatten(1, (heads, head_width)) for rows in (x, own)
+                rows.unflatten(1, (heads, head_width)) for rows in self.both(x, own, weight.flatten(1).T)
             )
-            return combine(x, own)
-        mixed = combine(x[:, None], own[:, None])
-        return torch.stack([rows @ weight[:, head] for head, rows in enumerate(mixed.unbind(1))], dim=1)
+            return reductions.weighted_sum(self.edges, x, alpha, None, own, own_alpha)
+        return linear_by_head(
+            reductions.weighted_sum(self.edges, x[:, None], alpha, None, own[:, None], own_alpha), weight
+        )
 
     def project(
         self, combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, own: Tensor, weight: Tensor
     ) -> Tensor:
         """combine(x, own) Wᵀ for a linear `combine`, with the product on whichever side is cheaper."""
         if self._projects_first(x, len(weight)):
-            return combine(linear(x, weight), linear(own, weight))
+            return combine(*self.both(x, own, weight))
         return linear(combine(x, own), weight)
 
+    def both(self, x: Tensor, own: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """(x Wᵀ, own Wᵀ). Within a type, the second is some rows of the first."""
+        products = self._times(x, weight)
+        if self.relation.src != self.relation.dst or not len(own):
+            return products, linear(own, weight)
+        return (
+            (products, rows_of(products, self.destination_ids))
+            if self.is_fused
+            else split_head(products, len(own))
+        )
+
+    def _times(self, x: Tensor, weight: Tensor) -> Tensor:
+        return self.products(x, weight) if self.products else linear(x, weight)
+
+    @property
+    def _edge_count(self) -> int:
+        """How many edges will read a product of the sources."""
+        return int(len(self._stored.indices) * self.products.share) if self.products else len(self.edges)
+
     def _projects_first(self, x: Tensor, out_width: int, heads: int = 1) -> bool:
-        saved = _SPARSE_COST * len(self.edges) * (heads * x.shape[1] - out_width)
+        saved = _SPARSE_COST * self._edge_count * (heads * x.shape[1] - out_width)
         # Mostly zero rows cost little more than reading them.
-        return x.numel() * (min(out_width, _SPARSE_COST) if is_sparse(x) else out_width) < saved
+        sparse = is_sparse(x)
+        destinations = (
+            len(self._stored.in_degree) * self.products.share if self.products else self.edges.num_dst
+        )
+        return x.numel() * (
+            min(out_width, _SPARSE_COST) if sparse else out_width
+        ) < saved + destinations * x.shape[1] * out_width * (not sparse)

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import distributed, nn
+from torch import distributed
 
 T = TypeVar("T")
 
@@ -40,12 +40,7 @@ class Ranks:
     def wait(self) -> None:
         self.gather(None)
 
-    def wrap(self, model: nn.Module) -> nn.Module:
-        """The model, with its gradients averaged over the ranks."""
-        if self.size == 1:
-            return model
-        # No device_ids: DDP would then move the inputs, whole feature tables included.
-        # Some relations' layers never reach the loss. Embeddings are buffers, and keep themselves equal.
-        return nn.parallel.DistributedDataParallel(
-            model, find_unused_parameters=True, broadcast_buffers=False
-        )
+    def add_up(self, values: torch.Tensor) -> None:
+        """In place, over all ranks."""
+        if self.size > 1:
+            distributed.all_reduce(values)

@@ -52,13 +52,14 @@ class Embeddings(nn.Module):
         self._lent = places, rows.requires_grad_()
         return rows * ((streams & 0xFFFF) >= _FORGOTTEN * 0x10000)[:, None]
 
+    def gradient(self) -> tuple[Tensor, Tensor]:
+        """After a backward pass: the places of the rows that it read, and their gradients."""
+        (places, lent), self._lent = self._lent or (self.keys[:0], self.rows[:0]), None
+        return places, torch.zeros_like(lent) if lent.grad is None else lent.grad
+
     @torch.no_grad()
-    def update(self, squares: Tensor, lr: float, ranks: Ranks) -> None:
-        """Adagrad with one sum of `squares` a row. Every rank applies all ranks' mean gradient."""
-        if self._lent is None:
-            return
-        (places, lent), self._lent = self._lent, None
-        gradient = torch.zeros_like(lent) if lent.grad is None else lent.grad / ranks.size
+    def update(self, places: Tensor, gradient: Tensor, squares: Tensor, lr: float, ranks: Ranks) -> None:
+        """Adagrad with one sum of `squares` a row. Every rank applies all ranks' gradients."""
         places, order = ranks.join(places).sort(stable=True)
         # A node may come several times. Its gradients meet in its first place, and the others get none.
         firsts = torch.searchsorted(places, places)

@@ -1,12 +1,13 @@
 """What a model is trained and judged on, and its division into batches."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 
 from gnn.distributed import Ranks
-from gnn.hashing import mix, salt
+from gnn.hashing import lowest, mix, salt
 from gnn.sampling.negatives import Negatives
 
 
@@ -22,6 +23,13 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.nodes)
+
+    def sample(self, count: int) -> "Examples":
+        """At most this many, chosen by their keys."""
+        rows = np.sort(lowest(self.keys, count))
+        columns: list[Any] = [getattr(self, field.name) for field in fields(self)]
+        columns = [column if column is None else column[rows] for column in columns]
+        return Examples(*columns)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ _SECOND = 0x94D049BB133111EB - 2**64
 
 @register_jitable
 def mix(x: Any) -> Any:
-    """SplitMix64's bijection on int64, alike on NumPy arrays, on torch tensors and inside Numba.
+    """SplitMix64's bijection on int64, alike on NumPy arrays, on torch tensors, and in Numba and Triton.
 
     The masks make the shifts logical, since torch has no unsigned arithmetic.
     """
@@ -33,9 +33,23 @@ def unit(word: Any) -> Any:
     return ((word >> 11) & 0x1FFFFFFFFFFFFF) * 2.0**-53
 
 
+@register_jitable
+def below(word: Any, count: Any) -> Any:
+    """A random word as an integer in [0, count), for a count below 2^31."""
+    return ((word >> 32) & 0xFFFFFFFF) * count >> 32
+
+
 def salt(*parts: int) -> int:
     """One word that names a purpose, such as (seed, epoch, step)."""
-    word = np.zeros(1, np.int64)
-    for part in parts:
-        word = draw(word, np.array([part], np.int64))
-    return int(word[0])
+    word = np.int64(0)
+    with np.errstate(over="ignore"):
+        for part in parts:
+            word = draw(word, np.int64(part))
+    return int(word)
+
+
+def lowest(keys: np.ndarray, count: int) -> np.ndarray:
+    """The places of a sample that depends on the keys alone, in the order of its keys."""
+    keys = mix(keys)
+    chosen = np.argpartition(keys, count)[:count] if len(keys) > count else np.arange(len(keys))
+    return chosen[np.argsort(keys[chosen], kind="stable")]

@@ -8,28 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn.arrays import Array, send, take
+from gnn import kernels
+from gnn.arrays import Array, rows_of, send, split_head, take
 from gnn.block import Block
 from gnn.graph import Graph
 from gnn.hashing import mix
+from gnn.kernels.edges import Edges
+from gnn.placement import Features, HotRows
+from gnn.sampling.neighbours import Drawn
 from gnn.sampling.search import Hidden
 from gnn.schema import Relation, Slot
 
 States = dict[Slot, Tensor]
-
-
-class _SplitHead(torch.autograd.Function):
-    """(x, x[:rows]). A plain slice's backward would fill and add a second gradient of x's full size."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, rows: int) -> tuple[Tensor, Tensor]:
-        return x.view_as(x), x[:rows]
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor, head: Tensor) -> tuple[Tensor, None]:
-        gradient = gradient.contiguous()
-        gradient[: len(head)] += head
-        return gradient, None
 
 
 @dataclass
@@ -47,7 +37,7 @@ class Hop:
     times: dict[str, np.ndarray]  # in a timed graph, the moment at which each of `nodes` is seen
     hidden: Mapping[Relation, Hidden]
     device: torch.device
-    salt: int
+    salt: Array
 
     def nodes(self, node_type: str) -> Array:
         """The sources or, of a fused type, the destinations."""
@@ -61,20 +51,42 @@ class Hop:
         ]
         return sizes[0] == sizes[1]
 
-    def read(self, tables: States) -> States:
+    def add_block(self, relation: Relation, drawn: Drawn, indices: Array, ends: Tensor | None = None) -> None:
+        """`indices` are the edges' places among the sources, which must be listed already."""
+        src, dst = relation.src, relation.dst
+        count = len(self.sources.get(src, self.graph.keys[src]))
+        edges = Edges(send(drawn.offsets, self.device), send(indices, self.device), count, ends)
+        nodes = self.destinations[dst]
+        times = self.times[dst][: len(nodes)] if self.times else None
+        self.blocks[relation] = Block(
+            edges,
+            self.graph,
+            relation,
+            nodes,
+            times,
+            drawn,
+            self.hidden.get(relation),
+            self.salt,
+            src not in self.sources,
+        )
+
+    def read(self, tables: Features) -> States:
         """This hop's states, out of tables with a row for every node or edge."""
         states = {}
         for slot, table in tables.items():
-            if not isinstance(slot.owner, Relation):
-                states[slot] = (
-                    self._rows(table, self.sources[slot.owner]) if slot.owner in self.sources else table
-                )
-            elif slot.owner in self.blocks:
-                states[slot] = self._rows(table, self.blocks[slot.owner].drawn.edge_ids)
+            if isinstance(slot.owner, Relation):
+                if slot.owner in self.blocks:
+                    states[slot] = self._rows(table, self.blocks[slot.owner].drawn.edge_ids)
+            elif slot.owner in self.sources:
+                states[slot] = self._rows(table, self.sources[slot.owner])
+            elif isinstance(table, Tensor):
+                states[slot] = table
         return states
 
-    def _rows(self, table: Tensor, ids: Array) -> Tensor:
-        return send(table.index_select(0, send(ids, table.device)), self.device).float()
+    def _rows(self, table: Tensor | HotRows, ids: Array) -> Tensor:
+        return (
+            send(rows_of(table, ids), self.device) if isinstance(table, Tensor) else table.rows(ids)
+        ).float()
 
     # A state from an earlier hop has more rows than this hop needs, and the ones it needs come first.
 
@@ -88,14 +100,14 @@ class Hop:
         """The destinations' rows of a state."""
         ids = self.destinations[node_type]
         if node_type not in self.sources:
-            return self._rows(x, ids)
+            return rows_of(x, ids).to(kernels.working_type(x))
         return x if len(x) == len(ids) else x[: len(ids)]
 
     def split(self, node_type: str, x: Tensor) -> tuple[Tensor, Tensor]:
         """Both of these, for less than the cost of each alone."""
         if node_type not in self.sources or len(x) == len(self.destinations[node_type]):
             return x, self.own(node_type, x)
-        return _SplitHead.apply(self.sending(node_type, x), len(self.destinations[node_type]))
+        return split_head(self.sending(node_type, x), len(self.destinations[node_type]))
 
     def features(self, node_type: str) -> Tensor:
         """The destinations' stored features."""

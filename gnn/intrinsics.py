@@ -25,12 +25,10 @@ def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def widen(typing_context: Any, value: Any) -> Any:
-    """A float32 as it is, or the float16 whose bits an int16 holds."""
+def lowest_bit(typing_context: Any, word: Any) -> Any:
+    """The place of a non-zero word's lowest set bit."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if value == types.float32:
-            return args[0]
-        return builder.fpext(builder.bitcast(args[0], ir.HalfType()), ir.FloatType())
+        return builder.cttz(args[0], ir.IntType(1)(1))
 
-    return types.float32(value), generate
+    return types.int64(types.int64), generate

@@ -11,10 +11,13 @@ from torch import Tensor
 from gnn.distributed import Ranks
 from gnn.examples import Batches, Examples
 from gnn.graph import Graph
-from gnn.loader import Batch, Loader
+from gnn.kernels.dense import has_bf16
+from gnn.loader import Batch, Loader, Order
 from gnn.model import Model, ModelSpec
 from gnn.optimizer import Adam
 from gnn.options import SamplerOptions, TrainOptions
+from gnn.placement import place
+from gnn.replay import Replayed
 from gnn.sampling.negatives import Negatives
 from gnn.schema import Relation
 from gnn.tasks.objectives import LOWER_IS_BETTER, evaluate
@@ -22,6 +25,7 @@ from gnn.tasks.objectives import LOWER_IS_BETTER, evaluate
 EVALUATION_NEGATIVES = 100
 # Up to here, validating with all neighbours in large batches is exact and about as cheap as sampling.
 _SMALL_GRAPH_EDGES = 1_000_000
+_ENOUGH_TO_VALIDATE = 20_000  # examples. They tell epochs apart to within a few thousandths.
 _EMBEDDING_SPEED = 2  # times the learning rate. Faster rows memorise their few examples.
 
 
@@ -77,8 +81,15 @@ class Trainer:
     """Adam with early stopping. `state` and `history` after any epoch are enough to resume exactly."""
 
     def __init__(
-        self, model: Model, data: Data, sampler: SamplerOptions, options: TrainOptions, ranks: Ranks
+        self,
+        model: Model,
+        data: Data,
+        sampler: SamplerOptions,
+        options: TrainOptions,
+        ranks: Ranks,
+        budget: int | None = None,
     ) -> None:
+        """`budget` is the bytes that the graph may take on the device."""
         spec, graph = model.spec, data.graph
         options = settle(options, spec, sampler, len(data.train))
         assert options.batch_size and options.lr and options.weight_decay is not None
@@ -88,56 +99,82 @@ class Trainer:
         self._embeddings = model.encoder.complete.embeddings
         for name, table in self._embeddings.items():
             table.adopt(graph.keys[name])
-        self._parallel = ranks.wrap(model)
         self._optimizer = Adam(model, options.lr, options.weight_decay)
         self._squares = {
             name: table.rows.new_zeros(len(table.rows)) for name, table in self._embeddings.items()
         }
         fanouts, size = sampler.fanouts_for(spec.options, spec.level, spec.graph.links), options.batch_size
-        exact = graph.num_edges <= _SMALL_GRAPH_EDGES and not spec.recall
-        validation = evaluation_batches(spec, data.val, data.whole, max(size, 1 << 16) if exact else size)
+        is_small, placed = graph.num_edges <= _SMALL_GRAPH_EDGES, place(graph, ranks.device, budget)
+        # On a small graph, 16 bits would save nothing.
+        wants_bf16 = options.precision == "auto" and not is_small and has_bf16(ranks.device)
+        self._is_bf16 = wants_bf16 or options.precision == "bf16"
+        exact = is_small and not spec.recall
+        judged = data.val.sample(max(_ENOUGH_TO_VALIDATE, len(data.train) // 8))
+        validation = evaluation_batches(spec, judged, data.whole, max(size, 1 << 16) if exact else size)
         self._val_loader = Loader(
-            model.eval(), graph, validation, None if exact else fanouts, ranks, sampler.kind
+            model.eval(), placed, validation, None if exact else fanouts, ranks, sampler.kind
         )
+        self._val_batches = list(self._val_loader.epoch(0)) if exact and len(validation) == 1 else None
         negatives = None
         if spec.level == "link" and isinstance(spec.target, Relation):
             negatives = Negatives(data.known, spec.target, sampler.negatives, sampler.negatives_per_link)
         batches = Batches(data.train, size, options.seed, negatives)
-        self.loader = Loader(model.train(), graph, batches, fanouts, ranks, sampler.kind)
+        self.loader = Loader(model.train(), placed, batches, fanouts, ranks, sampler.kind)
+        self._replayed_gradients = Replayed(
+            lambda order: self._gradients(self.loader.build(order)), ranks.device
+        )
+        self._replayed_outputs = Replayed(
+            lambda order: self._outputs(self._val_loader.build(order)), ranks.device
+        )
 
-    def step(self, batch: Batch) -> Tensor:
-        """One update. Returns this rank's summed loss."""
-        self.model.zero_grad()
-        device = self.ranks.device
+    def _outputs(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """And the labels."""
+        with torch.autocast(self.ranks.device.type, torch.bfloat16, self._is_bf16, cache_enabled=False):
+            return self.model(batch.hops, batch.features, batch.rows, batch.inputs), batch.labels
+
+    def _gradients(self, batch: Batch) -> tuple[Tensor, dict[str, tuple[Tensor, Tensor]]]:
+        """Fills the optimizer's gradient. Returns the summed loss, and the embeddings' gradients."""
+        self._optimizer.gradient.zero_()
+        device, is_custom = self.ranks.device, self.model.spec.options.is_custom
         # For users' layers, whose own dropout should resume as it would have gone on.
-        with torch.random.fork_rng(
-            [device] * (device.type == "cuda"), enabled=self.model.spec.options.is_custom
-        ):
-            if self.model.spec.options.is_custom:
+        with torch.random.fork_rng([device] * (device.type == "cuda"), enabled=is_custom):
+            if is_custom:
                 torch.manual_seed(batch.hops[0].salt ^ self.ranks.rank)
-            with torch.autocast(device.type, torch.bfloat16, enabled=self.options.precision == "bf16"):
-                outputs = self._parallel(batch.hops, batch.features, batch.rows, batch.inputs)
-        loss = self.model.spec.objective.loss(outputs, batch.labels)
-        # DDP takes the mean over ranks. This makes it the mean over examples, however they are shared.
-        (loss * (self.ranks.size / batch.global_size)).backward()
+            loss = self.model.spec.objective.loss(*self._outputs(batch))
+        # The ranks' gradients then add up to the mean over examples, however those are shared.
+        (loss * batch.weight).backward()
+        return loss.detach(), {name: table.gradient() for name, table in self._embeddings.items()}
+
+    def step(self, batch: Batch | Order) -> Tensor:
+        """One update. Returns this rank's summed loss, which the next step may overwrite."""
+        loss, sparse = self._gradients(batch) if isinstance(batch, Batch) else self._replayed_gradients(batch)
+        self.ranks.add_up(self._optimizer.gradient)
         self._optimizer.step()
         for name, table in self._embeddings.items():
-            table.update(self._squares[name], _EMBEDDING_SPEED * self._optimizer.lr, self.ranks)
-        return loss.detach()
+            table.update(
+                *sparse[name], self._squares[name], _EMBEDDING_SPEED * self._optimizer.lr, self.ranks
+            )
+        return loss
 
     @torch.no_grad()
     def validate(self) -> dict[str, float]:
         """Metrics over all ranks. Every call draws the same neighbours, so that epochs compare fairly."""
         if not len(self._val_loader):
             return {}
-        model = self.model.eval()
-        mine = [
-            (model(batch.hops, batch.features, batch.rows, batch.inputs).cpu(), batch.labels.cpu())
-            for batch in self._val_loader.epoch(0)
+        self.model.eval()
+        parts = [
+            [
+                part.clone()
+                for part in (
+                    self._outputs(batch) if isinstance(batch, Batch) else self._replayed_outputs(batch)
+                )
+            ]
+            for batch in self._val_batches or self._val_loader.epoch(0)
         ]
-        model.train()
-        outputs, labels = zip(*(pair for share in self.ranks.gather(mine) for pair in share), strict=True)
-        return evaluate(model.spec.objective, torch.cat(outputs), torch.cat(labels))
+        self.model.train()
+        mine = [torch.cat(column).cpu() for column in zip(*parts, strict=True)]
+        outputs, labels = map(torch.cat, zip(*self.ranks.gather(mine), strict=True))
+        return evaluate(self.model.spec.objective, outputs, labels)
 
     def fit(self, on_step: Callable[[], None] = lambda: None) -> Iterator[dict[str, float]]:
         """Run the remaining epochs, yielding each one's figures. `best_weights` holds the result."""

@@ -111,6 +111,11 @@ def connect(cluster: ClusterConfig) -> Iterator[Workers]:
         yield Workers(cluster.cores or sum(worker["nthreads"] for worker in workers), memory, client)
 
 
+def spare_memory() -> int:
+    """What a process may fill, and still leave the system room for mapped files."""
+    return min(_machine_memory(), psutil.virtual_memory().available) // 2
+
+
 def _machine_memory() -> int:
     """The smaller of the machine's memory and the container's limit.
 

@@ -6,6 +6,9 @@ os.environ.pop("MLFLOW_TRACKING_URI", None)
 # Test workers share the cores, and a spinning thread would hold one up.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# With no NVIDIA driver, Triton's kernels run in its interpreter.
+if not os.path.exists("/dev/nvidiactl"):  # noqa: PTH110
+    os.environ["TRITON_INTERPRET"] = "1"
 
 from pathlib import Path
 

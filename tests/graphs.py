@@ -9,15 +9,14 @@ from gnn.distributed import Ranks
 from gnn.encoder import OUTPUT
 from gnn.graph import Adjacency, Graph
 from gnn.hashing import mix
-from gnn.infer import infer_layerwise
-from gnn.loader import feature_tables
+from gnn.layerwise import infer_layerwise
 from gnn.model import Model, ModelSpec
 from gnn.options import ModelOptions
-from gnn.sampling.sampler import Sampler
+from gnn.placement import place
+from gnn.sampling.sampler import CPU, Sampler
 from gnn.schema import Relation, Slot
 from gnn.tasks.objectives import Classification
 from gnn.timeline import Timeline
-from pipeline.models.scoring import FileTables
 
 EDGE = Relation("node", "edge", "node")
 
@@ -146,11 +145,29 @@ def in_batches(model, graph, size=None, fuse=True, fanouts=None, moments=None, k
     return torch.cat(outputs)[np.argsort(order)]
 
 
-def from_disk(model, graph, folder, moment=None):
-    slot, tables = Slot(model.spec.target, OUTPUT), FileTables(folder)
-    infer_layerwise(model, graph, tables, {slot}, Ranks(), max_edges=7, moment=moment)
-    assert len(list(folder.iterdir())) == 1, "every other table is released"
-    return torch.tensor(tables.read(slot))
+def feature_tables(graph):
+    return place(graph, CPU).features
+
+
+class Tables(dict):
+    def create(self, slot, shape):
+        self[slot] = np.full(shape, np.nan, np.float32)
+
+    def write(self, slot, start, rows):
+        self[slot][start : start + len(rows)] = rows
+
+    read, release = dict.__getitem__, dict.__delitem__
+
+
+def layer_by_layer(model, graph, moment=None, device=CPU, budgets=(None, 1000), max_edges=7):
+    """By default some states fit the budget, and others don't."""
+    slot, tables = Slot(model.spec.target, OUTPUT), Tables()
+    placed = place(graph, device, budgets[0])
+    infer_layerwise(
+        model, placed, tables, {slot}, Ranks(device=device), budgets[1], moment, max_edges=max_edges
+    )
+    assert list(tables) == [slot], "every other table is released"
+    return torch.tensor(tables[slot])
 
 
 def gradients(model, outputs):

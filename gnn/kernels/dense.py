@@ -1,82 +1,159 @@
-"""The matrix product. Wide inputs that are nearly all zeros, such as bags of words, skip their zeros."""
+"""The matrix product, by the quickest way that the processor and the operands allow."""
 
+from functools import cache
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from numba import njit, prange
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 
 from gnn import kernels
+from gnn.kernels import sparse
 
-_MIN_WIDTH, _MAX_DENSITY, _SAMPLE = 256, 0.05, 16
-_SPAN = 32
-
-
-@njit(inline="always")
-def _any(row: np.ndarray, start: int) -> bool:
-    found = False
-    for column in range(np.uint64(start), np.uint64(min(start + _SPAN, len(row)))):
-        found |= row[column] != 0
-    return found
+_SAMPLE = 16
+_BAG_WIDTH, _BAG_DENSITY = 256, 0.05
+_GRADIENT_DENSITY = 0.35
+_LARGE = 1 << 27  # multiply-adds, below which no choice repays its cost
 
 
-@njit(parallel=True, fastmath={"contract"}, cache=True)
-def _product(x: np.ndarray, weight: np.ndarray, out: np.ndarray) -> None:
-    """out += x weight"""
-    for v in prange(len(x)):
-        row, total = x[v], out[v]
-        for start in range(0, len(row), _SPAN):
-            for column in range(start, min(start + _SPAN, len(row)) if _any(row, start) else start):
-                if row[column] != 0:
-                    for target in range(len(total)):
-                        total[target] += row[column] * weight[column, target]
+@cache
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    return info.read_text().partition("\n\n")[0] if info.exists() else ""
 
 
-@njit(parallel=True, fastmath={"contract"}, cache=True)
-def _transposed_product(x: np.ndarray, gradient: np.ndarray, out: np.ndarray) -> None:
-    """out += xᵀ gradient. Threads own ranges of x's columns, so no sum depends on their number."""
-    width = x.shape[1]
-    for group in prange((width + _MIN_WIDTH - 1) // _MIN_WIDTH):
-        for v in range(len(x)):
-            row = x[v]
-            for start in range(group * _MIN_WIDTH, min(group * _MIN_WIDTH + _MIN_WIDTH, width), _SPAN):
-                for column in range(start, min(start + _SPAN, width) if _any(row, start) else start):
-                    if row[column] != 0:
-                        for target in range(out.shape[1]):
-                            out[column, target] += row[column] * gradient[v, target]
+def has_bf16(device: torch.device) -> bool:
+    """Whether the hardware itself multiplies bfloat16."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return "avx512_bf16" in _processor()
 
 
-class _SparseLinear(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
-        ctx.save_for_backward(x)
-        out = torch.zeros(len(x), len(weight))
-        _product(x.numpy(), weight.detach().T.contiguous().numpy(), out.numpy())
-        return out
+def _prefers_onednn() -> bool:
+    """torch's usual library, MKL, leaves AMD's widest instructions unused."""
+    return "AuthenticAMD" in _processor() and torch.backends.mkldnn.is_available()
 
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:
-        [x] = ctx.saved_tensors
-        out = torch.zeros(x.shape[1], gradient.shape[1])
-        _transposed_product(x.numpy(), gradient.contiguous().numpy(), out.numpy())
-        return None, out.T
+
+def _has_avx512() -> bool:
+    return "avx512f" in _processor()
+
+
+def _onednn(x: Tensor, weight: Tensor) -> Tensor:
+    """A 1 × 1 convolution is the way to it that copies nothing."""
+    image = x.contiguous()[None, :, None].permute(0, 3, 1, 2)
+    return functional.conv2d(image, weight.contiguous()[:, :, None, None]).permute(0, 2, 3, 1).flatten(0, 2)
+
+
+def _density(x: Tensor) -> float:
+    """Judged by a few rows. A wrong guess costs time, and changes a result only by rounding."""
+    sample = x[:: len(x) // _SAMPLE + 1]
+    return int(sample.count_nonzero()) / sample.numel()
 
 
 def is_sparse(x: Tensor) -> bool:
-    """Judged by a few rows. A wrong guess costs time, and changes no result."""
-    if not kernels.on_host(x) or x.requires_grad or x.shape[1] < _MIN_WIDTH or not len(x):
-        return False
-    sample = x[:: len(x) // _SAMPLE + 1]
-    return bool(sample.count_nonzero() <= _MAX_DENSITY * sample.numel())
+    """Whether these are inputs such as a bag of words."""
+    is_wide = x.shape[1] >= _BAG_WIDTH and len(x) > 0
+    return kernels.on_host(x) and not x.requires_grad and is_wide and _density(x) <= _BAG_DENSITY
+
+
+def _skips_zeros(gradient: Tensor) -> bool:
+    return not _has_avx512() and _density(gradient) <= _GRADIENT_DENSITY
+
+
+def _times(x: Tensor, weight: Tensor) -> Tensor:
+    return _onednn(x, weight) if _prefers_onednn() and x.is_contiguous() else functional.linear(x, weight)
+
+
+def _weight_gradient(gradient: Tensor, x: Tensor, skips_zeros: bool) -> Tensor:
+    if skips_zeros:
+        return sparse.transposed_product(gradient, x)
+    if _prefers_onednn() and _has_avx512():
+        images = [rows.contiguous()[None, :, None].permute(0, 3, 1, 2) for rows in (x, gradient)]
+        return conv2d_weight(images[0], (gradient.shape[1], x.shape[1], 1, 1), images[1]).flatten(1)
+    return (x.T @ gradient).T
+
+
+class _Bag(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(x)
+        return sparse.product(x, weight.T)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:
+        return None, sparse.transposed_product(ctx.saved_tensors[0], gradient).T
+
+
+class _Large(torch.autograd.Function):
+    """In float32 on the CPU."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, onto: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        if onto is None:
+            return _times(x, weight).detach()  # a view could not be overwritten later
+        ctx.mark_dirty(onto)
+        return (
+            onto.add_(_times(x, weight)) if _prefers_onednn() and _has_avx512() else onto.addmm_(x, weight.T)
+        )
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
+        (x, weight), skips, passed = ctx.saved_tensors, _skips_zeros(gradient), None
+        if ctx.needs_input_grad[0]:
+            passed = sparse.product(gradient, weight) if skips else _times(gradient, weight.T)
+        return passed, _weight_gradient(gradient, x, skips), gradient if ctx.needs_input_grad[2] else None
+
+
+class _LargeByHead(torch.autograd.Function):
+    """Each head's product is written straight into its columns."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        out = x.new_empty(len(x), *weight.shape[1:])
+        for head in range(x.shape[1]):
+            torch.mm(x[:, head], weight[:, head], out=out[:, head])
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        (x, weight), skips = ctx.saved_tensors, _skips_zeros(gradient)
+        passed, parts = torch.empty_like(x), []
+        for head in range(x.shape[1]):
+            torch.mm(gradient[:, head], weight[:, head].T, out=passed[:, head])
+            parts.append(_weight_gradient(gradient[:, head], x[:, head], skips).T)
+        return passed, torch.stack(parts, dim=1)
+
+
+def _is_large(x: Tensor, weight: Tensor) -> bool:
+    return kernels.on_host(x) and x.dtype == torch.float32 and len(x) * weight.numel() >= _LARGE
 
 
 def linear(x: Tensor, weight: Tensor, onto: Tensor | None = None) -> Tensor:
     """x Wᵀ, added in place onto `onto` if given."""
+    dtype = kernels.working_type(x)
     if is_sparse(x):
-        product = _SparseLinear.apply(x.float().contiguous(), weight)
-        return product if onto is None else onto.add_(product)
-    if onto is None:
-        return functional.linear(x.float(), weight)
-    return onto.addmm_(x.to(onto.dtype), weight.T.to(onto.dtype))
+        product = _Bag.apply(x, weight)
+        return product.to(dtype) if onto is None else onto.add_(product)
+    x, onto = x.to(dtype), None if onto is None else onto.to(dtype)
+    if _is_large(x, weight):
+        return _Large.apply(x, weight, onto)
+    return functional.linear(x, weight) if onto is None else onto.addmm_(x, weight.T.to(dtype))
+
+
+def linear_by_head(x: Tensor, weight: Tensor) -> Tensor:
+    """[rows, heads, width] and [width, heads, head width] -> [rows, heads, head width]"""
+    if x.shape[1] == 1:
+        return linear(x.squeeze(1), weight.squeeze(1).T).unsqueeze(1)
+    if _is_large(x, weight):
+        return _LargeByHead.apply(x, weight)
+    return torch.bmm(x.transpose(0, 1), weight.transpose(0, 1)).transpose(0, 1)
+
+
+class Linear(torch.nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        product = linear(input, self.weight) if input.ndim == 2 else functional.linear(input, self.weight)
+        return product if self.bias is None else product.add_(self.bias)

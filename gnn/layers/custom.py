@@ -47,7 +47,7 @@ class Custom(nn.Module):
                 f"{self.kind} runs on DGL's kernels, which need a CUDA build of DGL on a GPU. "
                 "Install one, or set train.device=cpu."
             ) from error
-        graph.edata["in_degree"] = block.edges.spread(block.in_degree)[:, 0]
+        graph.edata["in_degree"] = block.spread(block.in_degree)[:, 0]
         graph.edata["out_degree"] = block.source_out_degree[:, 0]
         if block.weights is not None:
             graph.edata["weight"] = block.weights[:, 0]

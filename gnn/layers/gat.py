@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gnn.block import Block
-from gnn.kernels.dense import linear
+from gnn.kernels.dense import Linear, linear
 from gnn.layers.weights import glorot
 
 _SLOPE = 0.2
@@ -40,17 +40,17 @@ class GAT(Attention):
     ) -> None:
         super().__init__(width, out_width, heads, dropout, averages)
         self.source, self.destination = glorot(*self.shape), glorot(*self.shape)
-        self.edge = nn.Linear(edge_width, heads, bias=False) if edge_width else None
+        self.edge = Linear(edge_width, heads, bias=False) if edge_width else None
 
     def scores(self, block: Block, x: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
         # a · W h = (Wᵀa) · h, so scoring a source doesn't need its projection.
         weight = self.weight.unflatten(1, self.shape)
         source, destination = (weight * self.source).sum(-1).T, (weight * self.destination).sum(-1).T
         own_sending, receiving = linear(own, torch.cat([source, destination])).chunk(2, dim=1)
-        scores = block.source_scores(x, source) + block.edges.spread(receiving)
+        scores = block.source_scores(x, source).add_(block.spread(receiving.float()))
         if self.edge is not None:
             scores = scores + self.edge(block.features)
-        return functional.leaky_relu(scores, _SLOPE), functional.leaky_relu(own_sending + receiving, _SLOPE)
+        return functional.leaky_relu_(scores, _SLOPE), functional.leaky_relu(own_sending + receiving, _SLOPE)
 
 
 class _PairAttention(Attention):
@@ -63,7 +63,7 @@ class _PairAttention(Attention):
     ) -> None:
         super().__init__(width, out_width, heads, dropout, averages)
         self.query = glorot(width, out_width)
-        self.edge = nn.Linear(edge_width, out_width, bias=False) if edge_width else None
+        self.edge = Linear(edge_width, out_width, bias=False) if edge_width else None
 
     @property
     def key_weight(self) -> Tensor:
@@ -73,10 +73,11 @@ class _PairAttention(Attention):
         raise NotImplementedError
 
     def scores(self, block: Block, x: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
-        keys, queries = block.gather(x @ self.key_weight), own @ self.query
+        (keys, own_keys), queries = block.both(x, own, self.key_weight.T), linear(own, self.query.T)
+        keys = block.gather(keys)
         if self.edge is not None:
             keys = keys + self.edge(block.features)
-        pairs = (keys, block.edges.spread(queries)), (own @ self.key_weight, queries)
+        pairs = (keys, block.spread(queries)), (own_keys, queries)
         edges, loops = (self.compare(*(side.unflatten(1, self.shape) for side in pair)) for pair in pairs)
         return edges, loops
 

@@ -22,6 +22,6 @@ class GCN(nn.Module):
         looping = receiving * (block.own_out_degree + 1).rsqrt()
 
         def convolve(x: Tensor, own: Tensor) -> Tensor:
-            return block.sum(x, sending * block.edges.spread(receiving)).addcmul_(own, looping)
+            return block.sum(x, sending, receiving, own, looping)
 
         return block.project(convolve, x, own, self.weight)

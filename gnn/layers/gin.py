@@ -2,9 +2,9 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from gnn.block import Block
+from gnn.kernels.dense import Linear, linear
 from gnn.layers.weights import MlpTail, glorot
 from gnn.options import Activation
 
@@ -22,14 +22,14 @@ class GIN(nn.Module):
         self.epsilon = nn.Parameter(torch.zeros(1))
         self.first = glorot(hidden, width)
         self.tail = MlpTail(hidden, out_width, activation)
-        self.edge = nn.Linear(edge_width, width) if edge_width else None
+        self.edge = Linear(edge_width, width) if edge_width else None
         self.fusable = not edge_width
 
     def forward(self, block: Block, x: Tensor, own: Tensor) -> Tensor:
         def add_up(x: Tensor, own: Tensor, over: Block = block) -> Tensor:
-            return over.sum(x).addcmul_(own, 1 + self.epsilon)
+            return over.sum(x, own=own, own_factors=1 + self.epsilon)
 
         if self.edge is None:
             return self.tail(block.project(add_up, x, own, self.first))
-        messages = (block.gather(x) + self.edge(block.features)).relu()
-        return self.tail(functional.linear(add_up(messages, own, block.by_edge), self.first))
+        messages = self.edge(block.features).add_(block.gather(x)).relu_()
+        return self.tail(linear(add_up(messages, own, block.by_edge), self.first))

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from gnn.hop import Hop, States
 from gnn.kernels.activation import ACTIVATIONS
+from gnn.kernels.dense import Linear, linear
 from gnn.layers.weights import MlpTail
 from gnn.options import ModelOptions
 from gnn.schema import GRAPH, Relation, Slot, membership
@@ -23,11 +24,7 @@ def _routes(options: ModelOptions, *names: str) -> nn.ModuleDict:
     hidden = options.hidden
     widths = {name: 2 * hidden if name == "nodes_to_edges" else hidden for name in names}
     return nn.ModuleDict(
-        {
-            name: nn.Linear(widths[name], hidden, bias=False)
-            for name in names
-            if name in (options.routes or ())
-        }
+        {name: Linear(widths[name], hidden, bias=False) for name in names if name in (options.routes or ())}
     )
 
 
@@ -61,8 +58,8 @@ class Weave(Step):
         )
         super().__init__(reads, dict.fromkeys(writes, hidden), relations)
         self.read, self.write, self.options, self.routes = read, write, options, routes
-        self.edge = nn.Linear(hidden if edge_width is None else max(edge_width, 1), hidden, bias=False)
-        self.node = nn.Linear(hidden, hidden, bias=False)
+        self.edge = Linear(hidden if edge_width is None else max(edge_width, 1), hidden, bias=False)
+        self.node = Linear(hidden, hidden, bias=False)
         self.edge_tail, self.node_tail = (MlpTail(hidden, hidden, options.activation) for _ in range(2))
         self.finish = Finish(hidden, options)
 
@@ -75,11 +72,11 @@ class Weave(Step):
         nodes = self.node(own)
         if "nodes_to_edges" in routes:
             sending, receiving = routes["nodes_to_edges"].get_parameter("weight").chunk(2, dim=1)
-            edges = edges + block.gather(x @ sending.T) + block.edges.spread(own @ receiving.T)
+            edges = edges + block.gather(linear(x, sending)) + block.spread(linear(own, receiving))
         if len(self.relations) > 1:
             master = hop.blocks[self.relations[1]].mean(hop.sending(GRAPH, states[Slot(GRAPH, self.read)]))
             if "master_to_edges" in routes:
-                edges = edges + block.edges.spread(routes["master_to_edges"](master))
+                edges = edges + block.spread(routes["master_to_edges"](master))
             if "master_to_nodes" in routes:
                 nodes = nodes + routes["master_to_nodes"](master)
         edges = ACTIVATIONS[options.activation](self.edge_tail(edges)).float()
@@ -104,16 +101,16 @@ class Master(Step):
         reads = [Slot(GRAPH, read), *(senders[route] for route in routes)]
         super().__init__(reads, {Slot(GRAPH, write): options.hidden}, [membership(node_type)] * bool(routes))
         self.options, self.routes = options, routes
-        self.linear = nn.Linear(options.hidden, options.hidden, bias=False)
+        self.linear = Linear(options.hidden, options.hidden, bias=False)
         self.tail = MlpTail(options.hidden, options.hidden, options.activation)
         self.finish = Finish(options.hidden, options)
 
     def forward(self, hop: Hop, states: States) -> States:
         own = hop.own(GRAPH, states[self.reads[0]])
         total: Tensor = self.linear(own)
-        for slot, linear in zip(self.reads[1:], self.routes.values(), strict=True):
+        for slot, route in zip(self.reads[1:], self.routes.values(), strict=True):
             members = hop.blocks[self.relations[0]]
             total = torch.add(
-                total, linear(members.pool(hop.sending(slot.node_type, states[slot]), self.options.pool))
+                total, route(members.pool(hop.sending(slot.node_type, states[slot]), self.options.pool))
             )
         return dict.fromkeys(self.writes, self.finish(hop, GRAPH, self.tail(total), own))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from gnn.hop import Hop, States
-from gnn.kernels.dense import linear
+from gnn.kernels.dense import Linear, linear
 from gnn.layers import make_layer, takes_any_own_width
 from gnn.layers.sage import SAGE
 from gnn.layers.weights import glorot
@@ -59,7 +59,7 @@ class Conv(Step):
             for (src, name, dst), width in links.items()
         )
         self.adapters = nn.ParameterList(glorot(widths[src], widths[dst]) for src, _, dst in self.adapted)
-        self.linears = nn.ModuleList(nn.Linear(widths[name], out, bias=False) for name in self.rooted)
+        self.linears = nn.ModuleList(Linear(widths[name], out, bias=False) for name in self.rooted)
         self.finishes = nn.ModuleList(finishes)
         self.fusable = all(getattr(layer, "fusable", True) for layer in self.layers)
 

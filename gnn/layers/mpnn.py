@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from gnn.block import Block
 from gnn.kernels.activation import ACTIVATIONS
+from gnn.kernels.dense import Linear
 from gnn.layers.weights import MlpTail
 from gnn.options import Activation
 
@@ -20,16 +21,16 @@ class MPNN(nn.Module):
         self, width: int, hidden: int, out_width: int, edge_width: int, activation: Activation
     ) -> None:
         super().__init__()
-        self.source = nn.Linear(width, hidden, bias=False)
-        self.destination = nn.Linear(width, hidden)
-        self.edge = nn.Linear(edge_width, hidden, bias=False) if edge_width else None
+        self.source = Linear(width, hidden, bias=False)
+        self.destination = Linear(width, hidden)
+        self.edge = Linear(edge_width, hidden, bias=False) if edge_width else None
         self.activation = ACTIVATIONS[activation]
-        self.messages = nn.Linear(hidden, hidden, bias=False)
-        self.own = nn.Linear(width, hidden, bias=False)
+        self.messages = Linear(hidden, hidden, bias=False)
+        self.own = Linear(width, hidden, bias=False)
         self.tail = MlpTail(hidden, out_width, activation)
 
     def forward(self, block: Block, x: Tensor, own: Tensor) -> Tensor:
-        inner = block.gather(self.source(x)) + block.edges.spread(self.destination(own))
+        inner = block.gather(self.source(x)).add_(block.spread(self.destination(own)))
         if self.edge is not None:
             inner += self.edge(block.features)
         return self.tail(self.messages(block.by_edge.sum(self.activation(inner))) + self.own(own))

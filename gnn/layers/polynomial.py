@@ -23,8 +23,10 @@ def laplacian(block: Block, x: Tensor, own: Tensor, normalized: bool) -> Tensor:
     """L x. On a directed graph D holds in-degrees, but for out-degrees to the right of A."""
     if not normalized:
         return block.in_degree * own - block.sum(x)
-    degrees = block.source_out_degree * block.edges.spread(block.in_degree)
-    return own - block.sum(x, torch.where(degrees > 0, degrees.rsqrt(), 0))
+    sending, receiving = (
+        torch.where(side > 0, side.rsqrt(), 0) for side in (block.source_out_degree, block.in_degree)
+    )
+    return block.sum(x, sending, -receiving, own, receiving.new_ones(1))
 
 
 class Expand(Step):

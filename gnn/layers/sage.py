@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence
 
 from gnn.block import Block
 from gnn.kernels.activation import ACTIVATIONS
-from gnn.kernels.dense import linear
+from gnn.kernels.dense import Linear, linear
 from gnn.layers.weights import glorot
 from gnn.options import Activation
 
@@ -54,7 +53,7 @@ class SelfMeanSAGE(SAGE):
     def aggregate(self, block: Block, x: Tensor, own: Tensor) -> Tensor:
         share = 1 / (block.in_degree + 1)
         return block.project(
-            lambda x, own: torch.lerp(block.mean(x), own.float(), share), x, own, self.neighbours
+            lambda x, own: torch.lerp(block.mean(x).float(), own.float(), share), x, own, self.neighbours
         )
 
 
@@ -65,11 +64,11 @@ class MaxSAGE(SAGE):
 
     def __init__(self, widths: Widths, hidden: int, activation: Activation) -> None:
         super().__init__(widths, min(widths.source, hidden))
-        self.pool = nn.Linear(widths.source, min(widths.source, hidden))
+        self.pool = Linear(widths.source, min(widths.source, hidden))
         self.activation = ACTIVATIONS[activation]
 
     def aggregate(self, block: Block, x: Tensor, own: Tensor) -> Tensor:
-        return functional.linear(block.max(self.activation(self.pool(x))), self.neighbours)
+        return linear(block.max(self.activation(self.pool(x))), self.neighbours)
 
 
 class LstmSAGE(SAGE):
@@ -88,16 +87,17 @@ class LstmSAGE(SAGE):
         edges, last = block.edges, own.new_zeros(len(own), self.lstm.hidden_size)
         if len(edges):
             order = torch.arange(len(edges), device=x.device)
-            position = order - edges.spread(edges.indptr[:-1])
+            position = order - edges.indptr[edges.destinations]
             if self.training:
                 order = block.streams()[0].argsort()
                 order = order[edges.destinations[order].argsort(stable=True)]
             # Packed: every destination's first neighbour, the longest rows leading, then their second...
             longest = edges.counts.argsort(descending=True, stable=True)
-            packing = (position * len(own) + edges.spread(longest.argsort())).argsort()
+            packing = (position * len(own) + longest.argsort()[edges.destinations]).argsort()
             sequences = PackedSequence(
-                x.index_select(0, edges.indices[order[packing]]), position.bincount().cpu()
+                x.index_select(0, edges.indices[order[packing]]).float(), position.bincount().cpu()
             )
-            state = self.lstm(sequences)[1][0][0]
+            with torch.autocast(x.device.type, enabled=False):  # not every processor has an LSTM in 16 bits
+                state = self.lstm(sequences)[1][0][0]
             last = last.index_copy(0, longest[: len(state)], state.to(last.dtype))
-        return functional.linear(last, self.neighbours)
+        return linear(last, self.neighbours)

@@ -2,8 +2,10 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from gnn.kernels.activation import ACTIVATIONS
+from gnn.kernels.activation import activate
+from gnn.kernels.dense import Linear
 from gnn.options import Activation
 
 
@@ -22,9 +24,13 @@ class MlpTail(nn.Module):
         super().__init__()
         self.bias = nn.Parameter(torch.empty(hidden).uniform_(-(hidden**-0.5), hidden**-0.5))
         self.norm = nn.LayerNorm(hidden)
-        self.activation = ACTIVATIONS[activation]
-        self.linear = nn.Linear(hidden, out_width, bias=False)
+        self.activation = activation
+        self.linear = Linear(hidden, out_width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         """Overwrites `x`."""
-        return self.linear(self.activation(self.norm(x.add_(self.bias))))
+        norm = self.norm
+        x = functional.layer_norm(x.add_(self.bias), norm.normalized_shape, norm.weight)
+        return self.linear(
+            activate(x, norm.bias, self.activation, self.bias.new_empty(0, dtype=torch.int64), 0)
+        )

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 from numba import njit, prange
+from numba.extending import register_jitable
 
+from gnn.arrays import Array
 from gnn.graph import Adjacency
-from gnn.hashing import draw, mix, unit
+from gnn.hashing import below, draw, mix, unit
 from gnn.intrinsics import prefetch
 
 _AHEAD = 16
@@ -19,43 +21,36 @@ _NONE = np.empty(0, np.int64)
 class Drawn:
     """Edges by destination, in the stored graph's numbers."""
 
-    offsets: np.ndarray
-    edge_ids: np.ndarray
-    neighbours: np.ndarray
-    available: np.ndarray  # how many edges each destination had to choose from
+    offsets: Array
+    edge_ids: Array
+    neighbours: Array
+    available: Array  # how many edges each destination had to choose from
     weights: np.ndarray | None  # from weighted sampling: in place of the stored ones
 
 
-@njit(inline="always")
-def _choose(out: np.ndarray, first: int, degree: int, stream: int) -> None:
-    """Fill `out` with distinct positions in [first, first + degree), every subset being as likely."""
-    wanted = len(out)
-    if wanted == degree:
-        for slot in range(wanted):
-            out[slot] = first + slot
-    elif wanted * wanted > 16 * degree:
-        # Selection sampling costs the degree, which here is less than Floyd's fanout squared.
-        taken = 0
-        for position in range(degree):
-            if unit(draw(stream, position)) * (degree - position) < wanted - taken:
-                out[taken] = first + position
-                taken += 1
-    else:
-        for slot in range(wanted):
-            last = degree - wanted + slot
-            pick = first + np.int64(unit(draw(stream, slot)) * (last + 1))
-            repeated = False
-            for earlier in range(slot):
-                repeated |= out[earlier] == pick
-            out[slot] = first + last if repeated else pick
+@register_jitable
+def pick(stream: Any, slot: Any, count: Any, degree: Any) -> Any:
+    """The position of sample number `slot`, of `count` from `degree` edges.
+
+    The edges form a ring, cut at a random place into `count` arcs, and each arc gives one. So the samples
+    are distinct, every edge is as likely, and no sample waits for another. All edges come in their order.
+    """
+    start = slot * degree // count
+    position = start + below(draw(stream, slot), (slot + 1) * degree // count - start)
+    position += below(stream, degree) * (count < degree)
+    return position - degree * (position >= degree)
 
 
-@njit(parallel=True, cache=True)
+@njit(parallel=True, nogil=True, cache=True)
 def _uniform(
     starts: np.ndarray, degrees: np.ndarray, streams: np.ndarray, offsets: np.ndarray, out: np.ndarray
 ) -> None:
     for row in prange(len(starts)):
-        _choose(out[offsets[row] : offsets[row + 1]], starts[row], degrees[row], streams[row])
+        first, count, degree = offsets[row], offsets[row + 1] - offsets[row], degrees[row]
+        for slot in range(count):
+            out[first + slot] = starts[row] + (
+                pick(streams[row], slot, count, degree) if count < degree else slot
+            )
 
 
 @njit(inline="always")
@@ -64,7 +59,7 @@ def _stored_id(visible: int, gaps: np.ndarray) -> Any:
     return visible + np.searchsorted(gaps, visible, side="right") if len(gaps) else visible
 
 
-@njit(parallel=True, cache=True)
+@njit(parallel=True, nogil=True, cache=True)
 def _lowest(
     starts: np.ndarray,
     degrees: np.ndarray,
@@ -106,7 +101,7 @@ def _lowest(
             thresholds[row] = priorities[wanted] if wanted < degrees[row] else np.inf
 
 
-@njit(parallel=True, cache=True)
+@njit(parallel=True, nogil=True, cache=True)
 def _look_up(indices: np.ndarray, gaps: np.ndarray, edge_ids: np.ndarray, neighbours: np.ndarray) -> None:
     """A loop of its own, in which many cache misses overlap."""
     if len(gaps):

@@ -6,12 +6,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from gnn.arrays import send
-from gnn.block import Block
 from gnn.graph import Graph
 from gnn.hashing import salt
 from gnn.hop import Hop
-from gnn.kernels.edges import Edges
 from gnn.options import ALL_NEIGHBOURS
 from gnn.sampling.neighbours import Drawn, sample_neighbours
 from gnn.sampling.renumber import renumber, renumber_timed
@@ -35,6 +32,14 @@ class Sampler:
         self.graph, self.device, self.kind, self.nested = graph, device, kind, nested
         self._slots = {name: np.zeros(graph.num_nodes(name), np.int32) for name in graph.keys}
 
+    def salts(self, purpose: int, depth: int) -> list[int]:
+        """A hop's own, and one for each relation's draws."""
+        own = salt(purpose, depth)
+        return [
+            own,
+            *(salt(purpose if self.nested else own, number) for number in range(len(self.graph.adjacency))),
+        ]
+
     def sample(
         self,
         seeds: Mapping[str, np.ndarray],
@@ -53,7 +58,7 @@ class Sampler:
         hops: list[Hop] = []
         nodes, times = {name: np.array(ids, np.int32) for name, ids in seeds.items()}, times or {}
         for depth, fanouts in enumerate(plan):
-            hop_salt = salt(purpose, first_depth + depth)
+            hop_salt, *salts = self.salts(purpose, first_depth + depth)
             if (
                 depth
                 and fanouts == plan[depth - 1]
@@ -65,9 +70,8 @@ class Sampler:
                 }
                 hops.append(replace(hops[-1], blocks=blocks, salt=hop_salt))
                 continue
-            drawn = self._draw(nodes, times, fanouts, purpose if self.nested else hop_salt, hidden or {})
-            # Stored tables stay on the host, so other devices get gathered rows.
-            in_place = fused if depth == len(plan) - 1 and self.device.type == "cpu" else ()
+            drawn = self._draw(nodes, times, fanouts, salts, hidden or {})
+            in_place = fused if depth == len(plan) - 1 else ()
             hops.append(self._hop(nodes, times, drawn, in_place, hop_salt, hidden or {}))
             nodes, times = hops[-1].sources, hops[-1].times
         return hops[::-1]
@@ -77,7 +81,7 @@ class Sampler:
         destinations: dict[str, np.ndarray],
         times: Times,
         fanouts: Fanouts,
-        purpose: int,
+        salts: Sequence[int],
         hidden: Mapping[Relation, Hidden],
     ) -> dict[Relation, Drawn]:
         keys, drawn = self.graph.keys, {}
@@ -91,7 +95,7 @@ class Sampler:
                     nodes,
                     *ends,
                     fanouts[relation],
-                    salt(purpose, number),
+                    salts[number],
                     self.kind,
                     unseen,
                     times.get(relation.dst),
@@ -115,12 +119,7 @@ class Sampler:
             if name not in fused and (name in destinations or relations):
                 indices |= self._add_sources(hop, name, relations, times)
         for relation, chosen in drawn.items():
-            count = len(hop.sources.get(relation.src, graph.keys[relation.src]))
-            edges = Edges(send(chosen.offsets, self.device), send(indices[relation], self.device), count)
-            nodes, moments = destinations[relation.dst], times.get(relation.dst)
-            hop.blocks[relation] = Block(
-                edges, graph, relation, nodes, moments, chosen, hidden.get(relation), hop_salt
-            )
+            hop.add_block(relation, chosen, indices[relation])
         return hop
 
     def _add_sources(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
+from gnn.arrays import Array, search, take
 from gnn.graph import Graph
 from gnn.schema import Relation
 
@@ -49,31 +50,31 @@ def sole_edges(
 
 
 @dataclass(frozen=True)
-class _Losses:
+class Losses:
     """How much degree a few nodes lose."""
 
-    nodes: np.ndarray
-    amounts: np.ndarray
+    nodes: Array
+    amounts: Array
 
     @classmethod
-    def of(cls, ends: np.ndarray, weights: np.ndarray | None) -> "_Losses":
+    def of(cls, ends: np.ndarray, weights: np.ndarray | None) -> "Losses":
         nodes, places = np.unique(ends, return_inverse=True)
         return cls(nodes, np.bincount(places, weights).astype(np.float32))
 
-    def at(self, ids: np.ndarray) -> np.ndarray:
-        places = np.searchsorted(self.nodes, ids).clip(max=len(self.nodes) - 1)
-        return np.where(self.nodes[places] == ids, self.amounts[places], 0)
+    def at(self, ids: Array) -> Array:
+        places = search(self.nodes, ids).clip(max=len(self.nodes) - 1)
+        return take(self.amounts, places) * (take(self.nodes, places) == ids)
 
 
 @dataclass(frozen=True)
 class Hidden:
     """Edges of one relation that a batch must not see, neither as messages nor in degrees."""
 
-    edge_ids: np.ndarray  # sorted
-    incoming: _Losses
-    outgoing: _Losses
+    edge_ids: Array  # sorted
+    incoming: Losses
+    outgoing: Losses
 
-    def remaining(self, degrees: np.ndarray, ids: np.ndarray, incoming: bool) -> np.ndarray:
+    def remaining(self, degrees: Array, ids: Array, incoming: bool) -> Array:
         return (degrees - (self.incoming if incoming else self.outgoing).at(ids)).clip(min=0)
 
 
@@ -91,6 +92,6 @@ def hide_links(graph: Graph, relation: Relation, src: np.ndarray, dst: np.ndarra
             weights = None if stored.weights is None else stored.weights[ids]
             destinations = np.searchsorted(stored.indptr, ids, side="right") - 1
             hidden[name] = Hidden(
-                ids, _Losses.of(destinations, weights), _Losses.of(stored.indices[ids], weights)
+                ids, Losses.of(destinations, weights), Losses.of(stored.indices[ids], weights)
             )
     return hidden

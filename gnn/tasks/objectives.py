@@ -3,6 +3,7 @@
 A loss is a sum over rows. The training loop divides it by the number of rows on all ranks.
 """
 
+from functools import cache
 from typing import Annotated, Literal
 
 import numpy as np
@@ -16,6 +17,12 @@ from gnn.tasks import metrics
 
 LOWER_IS_BETTER = ("loss", "rmse", "mae")
 _SKEWED = 10  # times as many rows in the commonest class as in the rarest
+
+
+@cache
+def _on_device(weights: tuple[float, ...], device: torch.device) -> Tensor:
+    """Copied once, since a copy makes a step wait."""
+    return torch.tensor(weights, device=device)
 
 
 class Classification(Options):
@@ -38,7 +45,7 @@ class Classification(Options):
         return "macro_f1" if skewed else "accuracy"
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        weights = outputs.new_tensor(self.weights) if self.weights else None
+        weights = _on_device(self.weights, outputs.device) if self.weights else None
         return functional.cross_entropy(outputs, labels, weights, reduction="sum")
 
     def decode(self, outputs: Tensor) -> tuple[np.ndarray, np.ndarray | None]:
@@ -63,7 +70,7 @@ class Multilabel(Options):
     default_metric: Metric = "micro_f1"
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        weights = outputs.new_tensor(self.weights) if self.weights else None
+        weights = _on_device(self.weights, outputs.device) if self.weights else None
         return functional.binary_cross_entropy_with_logits(
             outputs, labels.float(), pos_weight=weights, reduction="sum"
         )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gnn.hashing import mix
+from gnn.hashing import lowest
 from gnn.options import Options
 from gnn.schema import GRAPH, Relation
 from pipeline.config.graph import Table
@@ -65,13 +65,6 @@ class Dataset(Subgraph):
         return map_array(path) if path.exists() else None
 
 
-def _lowest(keys: np.ndarray, count: int) -> np.ndarray:
-    """The places of a sample that depends on the keys alone, in the order of its keys."""
-    keys = mix(keys)
-    chosen = np.argpartition(keys, count)[:count] if len(keys) > count else np.arange(len(keys))
-    return chosen[np.argsort(keys[chosen], kind="stable")]
-
-
 def _fit_table(
     store: Store, owner: str | Relation, table: Table, allowed: np.ndarray | None
 ) -> TableEncoders:
@@ -86,7 +79,7 @@ def _fit_table(
     for start, block_keys, usable in blocks:
         places = np.flatnonzero(usable if allowed is None else usable & allowed[start : start + len(usable)])
         rows, keys = np.append(rows, start + places), np.append(keys, block_keys[places])
-        chosen = _lowest(keys, count)
+        chosen = lowest(keys, count)
         rows, keys = rows[chosen], keys[chosen]
     stored = stored_features(shards.schema)
     sample = shards.take(rows, [column for column, _ in stored.values()])
@@ -183,7 +176,7 @@ def build_dataset(store: Store, config: Config, fold: int | None, folder: Path) 
         if config.splits_by_time and rows.times is not None and len(mine):
             starts[split] = iso(rows.times[mine].min())
         if task.level == "link" and split in most:
-            mine = np.sort(mine[_lowest(rows.keys[mine], most[split])])
+            mine = np.sort(mine[lowest(rows.keys[mine], most[split])])
         columns = {
             "nodes": rows.nodes,
             "keys": rows.keys,

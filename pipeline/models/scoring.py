@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from gnn.arrays import shared
 from gnn.distributed import Ranks
 from gnn.hop import States
-from gnn.infer import Neighbourhoods, Source, infer_layerwise
-from gnn.loader import as_tensors
+from gnn.infer import Neighbourhoods, Source
+from gnn.layerwise import infer_layerwise
 from gnn.memory import reused_buffers
 from gnn.model import Model
 from gnn.options import TrainOptions
+from gnn.placement import device_budget, place
 from gnn.schema import Slot
 from pipeline import progress
 from pipeline.features.matrices import View
@@ -22,6 +24,7 @@ from pipeline.launch.ranks import Emit, device_type, run_on_ranks
 from pipeline.models.saved import SavedModel, make_importable, model_graph
 from pipeline.store.arrays import create_array, map_array, write_rows
 from pipeline.store.artifact import fingerprint, publish
+from pipeline.workers import spare_memory
 
 
 @dataclass(frozen=True)
@@ -58,16 +61,19 @@ class _Score:
     def __call__(self, ranks: Ranks, emit: Emit) -> None:
         make_importable(self.code)
         model = self.saved.load()
-        graph, keep = model_graph(model.spec, self.view), model.outputs(self.embeddings)
+        placed, keep = place(model_graph(model.spec, self.view), ranks.device), model.outputs(self.embeddings)
+        budget = device_budget(ranks.device) if ranks.device.type == "cuda" else spare_memory() // ranks.size
         with reused_buffers():
+            tables = FileTables(self.folder)
             infer_layerwise(
                 model,
-                graph,
-                FileTables(self.folder),
+                placed,
+                tables,
                 keep,
                 ranks,
+                budget,
+                self.moment,
                 lambda *done: emit({"progress": done}),
-                moment=self.moment,
             )
 
 
@@ -92,7 +98,7 @@ def score_nodes(
 
     name = fingerprint(saved.name, view.features.name, sorted(slots), moment)
     tables = FileTables(publish(view.store.workdir / "scores" / name, build).path)
-    return model, as_tensors({slot: tables.read(slot) for slot in slots})
+    return model, {slot: shared(tables.read(slot)) for slot in slots}
 
 
 def score_examples(
@@ -101,5 +107,7 @@ def score_examples(
     """For examples that each have a time of their own, and so share no states."""
     make_importable(code)
     model = saved.load()
-    near = Neighbourhoods(saved.load(), model_graph(model.spec, view), torch.device(device_type(options)))
+    near = Neighbourhoods(
+        saved.load(), place(model_graph(model.spec, view), torch.device(device_type(options)))
+    )
     return model, partial(near.states, embeddings=embeddings)

@@ -12,6 +12,8 @@ import pyarrow as pa
 from gnn.hop import States
 from gnn.infer import Neighbourhoods, Source, whole_tables
 from gnn.options import TrainOptions
+from gnn.placement import place
+from gnn.sampling.sampler import CPU
 from gnn.schema import GRAPH
 from pipeline.config.job import ClusterConfig
 from pipeline.errors import UserError
@@ -53,7 +55,7 @@ class Scorer:
 
     @cached_property
     def _neighbourhoods(self) -> Neighbourhoods:
-        return Neighbourhoods(self.model, model_graph(self.model.spec, self.view))
+        return Neighbourhoods(self.model, place(model_graph(self.model.spec, self.view), CPU))
 
     def _is_cheap(self, seeds: int) -> bool:
         store, options = self.view.store, self.model.spec.options

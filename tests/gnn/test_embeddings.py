@@ -15,7 +15,7 @@ def test_an_update_is_row_wise_adagrad_on_the_summed_gradient():
     for nodes in (np.array([4, 1, 4, 0]), np.array([1, 1, 5, 4])):
         gradient = torch.randn(4, 3, generator=generator)
         table.train()(keys, nodes, KEPT).backward(gradient)
-        table.update(squares, 0.1, Ranks())
+        table.update(*table.gradient(), squares, 0.1, Ranks())
         dense = torch.zeros(6, 3).index_add(0, torch.tensor(nodes), gradient)
         totals += dense.square().mean(1)
         expected -= (0.1 * dense / totals.sqrt()[:, None]).nan_to_num()

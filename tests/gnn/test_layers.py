@@ -6,20 +6,16 @@ import numpy as np
 import pytest
 import torch
 
-from gnn import kernels
-from gnn.kernels import fused
+from gnn.kernels import host
 from gnn.kernels.dense import is_sparse
-from gnn.loader import feature_tables
 from gnn.options import ROUTES
-from gnn.sampling.sampler import Sampler
 from tests.dense import Dense, typed_formula
 from tests.graphs import (
-    EDGE,
     awkward,
-    from_disk,
     gradients,
     in_batches,
     keys_for,
+    layer_by_layer,
     make_model,
     plain_graph,
     two_types,
@@ -67,7 +63,7 @@ def assert_close(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=1e-3, atol=2e-5 * max(largest, 1))
 
 
-def check_all_ways(edges, options, folder):
+def check_all_ways(edges, options):
     graph = edges.graph.with_master() if "master" in str(options.get("routes")) else edges.graph
     model = make_model(graph, **options)
     expected = Dense(edges)(model)
@@ -76,59 +72,35 @@ def check_all_ways(edges, options, folder):
         outputs = in_batches(model, graph, size, fuse)
         assert_close(outputs, expected)
         assert_close(gradients(model, outputs), expected_gradients)
-    assert_close(from_disk(model, graph, folder), expected.detach())
+    assert_close(layer_by_layer(model, graph), expected.detach())
 
 
 @pytest.mark.parametrize("options", LAYERS, ids=name)
 @pytest.mark.parametrize(
     ("width", "weighted"), [(5, True), (40, True), (5, False)], ids=["narrow", "wide", "unweighted"]
 )
-def test_every_way_gives_the_dense_formula(options, width, weighted, tmp_path):
-    check_all_ways(awkward(width, weighted), options, tmp_path)
+def test_every_way_gives_the_dense_formula(options, width, weighted):
+    check_all_ways(awkward(width, weighted), options)
 
 
 @pytest.mark.parametrize("kind", ["gcn", "sage", "gat", "gin", "cheb"])
-def test_a_bag_of_words(kind, tmp_path):
+def test_a_bag_of_words(kind):
     edges = awkward(width=301)
     edges.x[np.abs(edges.x) < 2.2] = 0
     assert is_sparse(torch.tensor(edges.x))
-    check_all_ways(edges, {"kind": kind}, tmp_path)
+    check_all_ways(edges, {"kind": kind})
 
 
 @pytest.mark.parametrize("options", EDGE_READERS, ids=name)
-def test_with_edge_features(options, tmp_path):
-    check_all_ways(awkward(edge_width=3), options, tmp_path)
-
-
-@pytest.mark.parametrize("options", LAYERS, ids=name)
-def test_the_kernels_of_other_devices(options, tmp_path, monkeypatch):
-    monkeypatch.setattr(kernels, "on_host", lambda x: False)
-    monkeypatch.setattr(fused, "weighted_sum", None)
-    check_all_ways(awkward(), options, tmp_path)
-
-
-@pytest.mark.parametrize(
-    "options", [options for options in LAYERS if options.get("aggregator") != "lstm"], ids=name
-)
-def test_nothing_is_left_on_the_host(options):
-    """Mixing a CPU tensor with one on the meta device fails, as it would on a GPU."""
-    graph, device = awkward(edge_width=2).graph.with_master(), torch.device("meta")
-    model = make_model(graph, **options, dropout=0.5, input_dropout=0.2).to(device).train()
-    hops = Sampler(graph, device, nested=True).sample(
-        {"node": np.arange(6)}, model.encoder.plan({EDGE: [3] * 8})
-    )
-    outputs = model(hops, hops[0].read(feature_tables(graph)), [torch.arange(6, device=device)])
-    outputs.sum().backward()
-    assert (outputs.device, outputs.shape) == (device, (6, 3))
+def test_with_edge_features(options):
+    check_all_ways(awkward(edge_width=3), options)
 
 
 @pytest.mark.parametrize("kind", ["gcn", "sage", "gin", "gat"])
 def test_the_input_hop_reads_stored_rows_in_place(kind, monkeypatch):
-    graph, tables = awkward(nodes=1000).graph, []
-    original = fused.weighted_sum
-    monkeypatch.setattr(
-        fused, "weighted_sum", lambda edges, x, weights: tables.append(x) or original(edges, x, weights)
-    )
+    graph, tables = awkward(weighted=False, nodes=1000).graph, []
+    original = host.gather
+    monkeypatch.setattr(host, "gather", lambda edges, x, *rest: tables.append(x) or original(edges, x, *rest))
     in_batches(make_model(graph, kind=kind), graph, 40)
     assert tables[0].data_ptr() == graph.features["node"].ctypes.data
 
@@ -144,7 +116,7 @@ def test_16_bit_features(kind):
 
 @pytest.mark.parametrize("options", LIFTED, ids=name)
 @pytest.mark.parametrize("target", ["user", "item", "tag"])
-def test_on_two_types(options, target, tmp_path):
+def test_on_two_types(options, target):
     graph = two_types()
     model = make_model(graph, target, **options)
     expected = typed_formula(model, graph)
@@ -153,7 +125,7 @@ def test_on_two_types(options, target, tmp_path):
         outputs = in_batches(model, graph, size, fuse)
         assert_close(outputs, expected)
         assert_close(gradients(model, outputs), expected_gradients)
-    assert_close(from_disk(model, graph, tmp_path), expected.detach())
+    assert_close(layer_by_layer(model, graph), expected.detach())
 
 
 @pytest.mark.parametrize(

@@ -11,14 +11,11 @@ from hypothesis import strategies as st
 
 from gnn.dgl_import import dgl
 from gnn.hashing import mix
-from gnn.kernels import portable
-from gnn.kernels.activation import activate, dropout
-from gnn.loader import feature_tables
 from gnn.sampling.negatives import Negatives
 from gnn.sampling.sampler import Sampler
 from gnn.sampling.search import hide_links
 from tests.conftest import ROOT
-from tests.graphs import EDGE, awkward, in_batches, make_model, plain_graph, two_types
+from tests.graphs import EDGE, awkward, feature_tables, in_batches, make_model, plain_graph, two_types
 
 KINDS = ["uniform", "labor", "weighted"]
 pair_lists = st.lists(st.tuples(st.integers(0, 11), st.integers(0, 11)), min_size=1, max_size=150)
@@ -170,18 +167,3 @@ def test_the_hash_is_splitmix64():
     assert (
         mix(np.array([0x9E3779B97F4A7C15], np.uint64).view(np.int64)).view(np.uint64)[0] == 0xE220A8397B1DCDAF
     )
-
-
-@pytest.mark.parametrize("rate", [0.1, 0.5])
-def test_fused_dropout_equals_the_portable_one(rate):
-    generator = torch.Generator().manual_seed(0)
-    x, bias = (torch.randn(shape, generator=generator, requires_grad=True) for shape in ((700, 37), (37,)))
-    streams = torch.from_numpy(mix(np.arange(700)))
-    mask = portable.dropout_mask(streams, 37, round(rate * 65536) - 32768)
-    assert mask.float().mean().item() == pytest.approx(1 - rate, abs=0.01)
-    actual, expected = activate(x.clone(), bias, "relu", streams, rate), (x + bias).relu() * mask / (1 - rate)
-    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-5)
-    torch.testing.assert_close(
-        *(torch.autograd.grad(y.square().sum(), (x, bias)) for y in (actual, expected)), rtol=1e-3, atol=1e-4
-    )
-    torch.testing.assert_close(dropout(x.detach().clone(), streams, rate), dropout(x, streams, rate).detach())

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 
 from gnn.infer import Neighbourhoods
 from gnn.model import Recall
-from gnn.sampling.sampler import Sampler
+from gnn.placement import place
+from gnn.sampling.sampler import CPU, Sampler
 from gnn.timeline import Timeline
 from tests.gnn.test_layers import LAYERS, assert_close, name
-from tests.graphs import EDGE, awkward, from_disk, in_batches, make_model, plain_graph, timed_graph
+from tests.graphs import EDGE, awkward, in_batches, layer_by_layer, make_model, plain_graph, timed_graph
 
 NODES = 10
 X = np.random.default_rng(0).standard_normal((NODES, 3), np.float32)
@@ -94,11 +95,11 @@ def test_a_moment_equals_the_graph_cut_off_there(options, window):
 
 @pytest.mark.parametrize("options", [one for one in LAYERS if "master" not in str(one)], ids=name)
 @pytest.mark.parametrize("recent", [False, True])
-def test_layer_by_layer_equals_by_example(options, recent, tmp_path):
+def test_layer_by_layer_equals_by_example(options, recent):
     edges = awkward()
     times = np.random.default_rng(0).integers(10**12, size=len(edges.src))
     graph, moment = timed_graph(edges.src, edges.dst, times, edges.x, edges.weights), 8 * 10**11
     recall = Recall(recent=recent, window=None, fanouts=((EDGE, (3,) * 8),))
     model = make_model(graph, **options, schema={"counted": ("node",)}, recall=recall)
-    states, rows = Neighbourhoods(model, graph).states([np.arange(24)], np.full(24, moment))
-    assert_close(from_disk(model, graph, tmp_path, moment), model.read_out(states, [torch.tensor(rows[0])]))
+    states, rows = Neighbourhoods(model, place(graph, CPU)).states([np.arange(24)], np.full(24, moment))
+    assert_close(layer_by_layer(model, graph, moment), model.read_out(states, [torch.tensor(rows[0])]))

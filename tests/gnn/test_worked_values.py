@@ -8,7 +8,16 @@ from gnn.graph import Graph
 from gnn.sampling.sampler import Sampler
 from gnn.schema import GRAPH, membership
 from gnn.spectrum import largest_eigenvalue
-from tests.graphs import EDGE, adjacency, awkward, from_disk, in_batches, keys_for, make_model, plain_graph
+from tests.graphs import (
+    EDGE,
+    adjacency,
+    awkward,
+    in_batches,
+    keys_for,
+    layer_by_layer,
+    make_model,
+    plain_graph,
+)
 
 
 def undirected(pairs, x):
@@ -101,7 +110,7 @@ def as_three_graphs(edges, new):
     ],
     ids=str,
 )
-def test_relabelling_leaves_graph_outputs_as_they_were(options, pooling, tmp_path):
+def test_relabelling_leaves_graph_outputs_as_they_were(options, pooling):
     first, second = (
         as_three_graphs(awkward(), new) for new in (np.arange(72), np.random.default_rng(0).permutation(72))
     )
@@ -109,7 +118,7 @@ def test_relabelling_leaves_graph_outputs_as_they_were(options, pooling, tmp_pat
     expected = in_batches(model, first).detach()
     assert not torch.allclose(expected[0], expected[1], atol=1e-4) or options["kind"] == "graphnet"
     torch.testing.assert_close(in_batches(model, second, 1), expected, rtol=1e-4, atol=1e-4)
-    torch.testing.assert_close(from_disk(model, second, tmp_path), expected, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(layer_by_layer(model, second), expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("pooling", ["sum", "mean", "max"])
