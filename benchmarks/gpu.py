@@ -1,4 +1,6 @@
-"""Checks and times the GPU path. It needs only gnn/, torch, Triton, Numba and pydantic; PyG joins in if it is there.
+"""Checks and times the GPU path. It needs only gnn/, torch, Triton, Numba and pydantic.
+
+PyG joins in if it is installed.
 
 python -m benchmarks.gpu [check train score pyg streamed link accuracy profile]
 """

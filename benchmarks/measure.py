@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,8 @@ from pathlib import Path
 
 import psutil
 
+DOCS = Path(__file__).parents[1] / "docs"
+
 
 @dataclass
 class Measured:
@@ -20,12 +23,12 @@ class Measured:
     output: dict
 
 
-def run_python(*arguments, environment=()):
+def run_python(*arguments, environment=(), python=sys.executable):
     """The program prints one JSON object as its last line."""
     with tempfile.TemporaryFile("w+") as output:
         started, peak = time.perf_counter(), 0
         process = subprocess.Popen(
-            [sys.executable, *map(str, arguments)], stdout=output, env=os.environ | dict(environment)
+            [python, *map(str, arguments)], stdout=output, env=os.environ | dict(environment)
         )
         watched = psutil.Process(process.pid)
         while process.poll() is None:
@@ -60,3 +63,13 @@ def print_header(*cells):
     print()
     print_row(*cells)
     print("|" + "---|" * len(cells))
+
+
+def publish_table(section, header, rows):
+    """Prints it, and puts it under its marker in docs/benchmarks.md."""
+    table = "".join(
+        "| " + " | ".join(map(str, row)) + " |\n" for row in (header, ["---"] * len(header), *rows)
+    )
+    print(table, flush=True)
+    page, marker = DOCS / "benchmarks.md", f"<!-- {section} -->\n"
+    page.write_text(re.sub(rf"{marker}(\|.*\n)*", lambda _: marker + table, page.read_text()))

@@ -1,156 +1,264 @@
-"""A training step and whole-graph scoring on Large, beside DGL's DataLoader and `dgl.nn`.
+"""Training and scoring on the CPU, in turn with DGL, GraphBolt and PyG. It installs them on its first run.
 
-python -m benchmarks.training [sage gcn gin gat scoring]
+python -m benchmarks.training [large scoring tasks shapes twins accuracy time]
+
+Each section replaces its table in docs/benchmarks.md, and `large` draws docs/speed.svg.
 """
 
-import json
-import shutil
-import statistics
 import sys
-import time
-from itertools import islice, pairwise
-
-import torch
-from torch import nn
 
 import pipeline
-from benchmarks.measure import print_header, print_row, run_python
-from benchmarks.workloads import CLASSES, LARGE
-from gnn.distributed import Ranks
-from gnn.memory import reused_buffers
-from gnn.model import Model
-from pipeline.models.fitting import Fit
-from pipeline.models.saved import SavedModel, save_model
-from pipeline.models.scoring import score_nodes
-from pipeline.models.specs import describe_model
+from benchmarks.measure import DOCS, publish_table
+from benchmarks.peers import run_side
+from benchmarks.sides.common import DROPOUT, LR
+from benchmarks.workloads import CLASSES, LARGE, MEDIUM, MOLECULES, THIN, TYPED, WIDE
 
-HIDDEN, HEADS, FANOUTS, BATCH, LR = 256, 4, [10, 10, 10], 1024, 0.003
-WARM_UP = 3
-KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+OURS, PEERS = "Graphmill", ("DGL", "GraphBolt", "PyG")
+_VARIANTS = {"sage": "aggregator", "gat": "attention"}
 
 
-def config(kind):
-    model = {"kind": kind, "layers": 3, "hidden": HIDDEN, "dropout": 0.5}
-    train = {"batch_size": BATCH, "lr": LR, "weight_decay": 0, "precision": "fp32", "device": "cpu"}
-    return pipeline.load_config(LARGE.write().config(model=model, sampler={"fanouts": FANOUTS}, train=train))
+def _arrays(config):
+    """The files that the peers read."""
+    opened = pipeline.open_graph(config)
+    view, store = opened.view, opened.view.store
 
+    def files(folder):
+        return {path.stem: str(path) for path in folder.glob("*.npy")}
 
-def median_step(batches, step, count):
-    """Milliseconds for sampling, loading, forward, backward and the update."""
-    ends = []
-    for batch in islice(batches, WARM_UP + count + 1):
-        step(batch)
-        ends.append(time.perf_counter())
-    return {"ms": 1000 * statistics.median(b - a for a, b in pairwise(ends[WARM_UP:]))}
-
-
-def ours(kind):
-    job = config("sage" if kind == "scoring" else kind)
-    opened = pipeline.open_graph(job)
-    card = describe_model(job, opened.dataset, opened.view)
-    if kind == "scoring":
-        folder = job.root / "untrained"
-        folder.mkdir(exist_ok=True)
-        save_model(folder, card, Model(card.spec).state_dict())
-        shutil.rmtree(job.root / "scores", ignore_errors=True)
-        started = time.perf_counter()
-        score_nodes(SavedModel(folder, card), opened.view, False, job.train)
-        return {"seconds": time.perf_counter() - started}
-    trainer = Fit(card, opened.dataset, opened.view, job.sampler, job.train, None, None, None).trainer(
-        Ranks()
-    )
-    with reused_buffers():
-        return median_step(trainer.loader.epoch(0), trainer.step, 20)
-
-
-class Peer(nn.Module):
-    def __init__(self, kind, dgl):
-        super().__init__()
-
-        def layer(width, out):
-            if kind == "sage":
-                return dgl.nn.SAGEConv(width, out, "mean")
-            if kind == "gcn":
-                return dgl.nn.GraphConv(width, out, allow_zero_in_degree=True)
-            if kind == "gin":
-                mlp = nn.Sequential(
-                    nn.Linear(width, HIDDEN), nn.LayerNorm(HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, out)
-                )
-                return dgl.nn.GINConv(mlp, "sum", learn_eps=True)
-            heads = HEADS if out == HIDDEN else 1
-            return dgl.nn.GATConv(width, out // heads, heads, allow_zero_in_degree=True)
-
-        self.layers = nn.ModuleList(
-            layer(*widths) for widths in pairwise([LARGE.width, HIDDEN, HIDDEN, CLASSES])
+    def edges(relation):
+        return files(
+            (view.subgraph and view.subgraph.visible(store, relation))
+            or store.artifact.path / store.place(relation)
         )
-        self.dropout = nn.Dropout(0.5)
 
-    def forward(self, blocks, x):
-        for layer, block in zip(self.layers, blocks, strict=True):
-            x = layer(block, x).flatten(1)
-            x = x if layer is self.layers[-1] else self.dropout(x.relu())
-        return x
+    return {
+        "features": {name: str(view.features.path / f"{store.place(name)}.npy") for name in store.nodes},
+        "relations": [(relation, edges(relation)) for relation in store.relations],
+        **{split: files(opened.dataset.artifact.path / split) for split in ("train", "test")},
+    }
 
 
-def theirs(kind):
-    """DGL gets our store's node order, which is kinder to its caches than the tables' own."""
-    from gnn.dgl_import import dgl
-
-    graph = pipeline.open_graph(config("sage")).to_dgl()
-    model = Peer("sage" if kind == "scoring" else kind, dgl)
-    if kind == "scoring":
-        started = time.perf_counter()
-        with torch.no_grad():
-            model.eval()([graph] * 3, graph.ndata["feat"])
-        return {"seconds": time.perf_counter() - started}
-    sampler = dgl.dataloading.NeighborSampler(
-        FANOUTS, prefetch_node_feats=["feat"], prefetch_labels=["label"]
+def case(
+    name,
+    workload,
+    kind="sage",
+    variant=None,
+    layers=3,
+    hidden=256,
+    batch=1024,
+    sampler="uniform",
+    work="step",
+    fanout=10,
+    **sections,
+):
+    model = {"kind": kind, "layers": layers, "hidden": hidden, "dropout": DROPOUT} | (
+        {_VARIANTS[kind]: variant} if variant else {}
     )
-    loader = dgl.dataloading.DataLoader(
-        graph, graph.ndata["train_mask"].nonzero()[:, 0], sampler, batch_size=BATCH, shuffle=True
-    )
-    optimizer = torch.optim.Adam(model.parameters(), LR)
+    train = {
+        "batch_size": batch,
+        "lr": LR,
+        "weight_decay": 0,
+        "precision": "fp32",
+        "device": "cpu",
+        "epochs": 2,
+    }
+    drawing = {"kind": sampler, "fanouts": [fanout] * layers} | sections.pop("drawing", {})
+    config = workload.write().config(model=model, sampler=drawing, train=train, **sections)
+    job = pipeline.load_config(config)
+    settings = {
+        "kind": kind,
+        "variant": variant,
+        "layers": layers,
+        "hidden": hidden,
+        "batch": batch,
+        "sampler": sampler,
+    }
+    task = {
+        "level": job.task.level,
+        "target": job.target,
+        "classes": CLASSES,
+        "epochs": train["epochs"],
+        "work": work,
+    }
+    return {
+        "name": name,
+        "config": config,
+        "arrays": _arrays(config),
+        "fanouts": drawing["fanouts"],
+        **settings,
+        **task,
+    }
 
-    def step(batch):
-        blocks = batch[2]
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(
-            model(blocks, blocks[0].srcdata["feat"]), blocks[-1].dstdata["label"]
-        ).backward()
-        optimizer.step()
 
-    return median_step(loader, step, 5 if kind == "gat" else 12)
+def compare(entries, figure="ms"):
+    """{side: {name: figure}}, from pairs of a case and the peers that can run it."""
+    sides = [OURS, *dict.fromkeys(peer for _, peers in entries for peer in peers)]
+    found = {
+        side: run_side(side, [one for one, peers in entries if side in (OURS, *peers)]).output
+        for side in sides
+    }
+    return {
+        side: {name: figures[figure] for name, figures in output.items()} for side, output in found.items()
+    }
 
 
-def main(kinds):
-    def measure(side, kind, environment=()):
-        return run_python("-m", "benchmarks.training", "--side", side, kind, environment=environment)
+def _cell(value):
+    return "" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
-    pipeline.open_graph(config("sage"))
-    print_header("Step, median ms", "Graphmill", "DGL", "Ratio", "DGL, glibc keeping freed memory", "Ratio")
-    for kind in (kind for kind in kinds if kind != "scoring"):
-        sides = ("ours", kind), ("theirs", kind), ("theirs", kind, KEEP_FREED_MEMORY)
-        mine, plain, tuned = (measure(*side).output["ms"] for side in sides)
-        print_row(
-            kind,
-            f"{mine:.0f}",
-            f"{plain:.0f}",
-            f"{plain / mine:.1f}x",
-            f"{tuned:.0f}",
-            f"{tuned / mine:.1f}x",
+
+def _against(found, name, peers):
+    theirs = [found[peer].get(name) for peer in peers]
+    return [*map(_cell, theirs), f"**{min(filter(None, theirs)) / found[OURS][name]:.1f}x**"]
+
+
+def step_table(section, entries):
+    found = compare(entries)
+    peers = list(found)[1:]
+    rows = [[name, _cell(ours), *_against(found, name, peers)] for name, ours in found[OURS].items()]
+    publish_table(section, ["Step, ms", OURS, *peers, "Against the fastest"], rows)
+
+
+def _chart(found):
+    import matplotlib as mpl
+    from matplotlib.figure import Figure
+
+    figure = Figure((9, 2.3), layout="constrained")
+    for axes, name in zip(figure.subplots(1, 4, sharey=True), found[OURS], strict=True):
+        values = [found[side][name] for side in (OURS, *PEERS)]
+        axes.bar_label(
+            axes.barh([OURS, *PEERS], values, color=["#1f6feb", *["#b1bac4"] * 3]),
+            list(map(_cell, values)),
+            padding=3,
         )
-    if "scoring" in kinds:
-        print_header("Scoring every node with SAGE", "Seconds", "Peak resident GB")
-        for name, side in (
-            ("Graphmill, layer by layer through files", "ours"),
-            ("DGL, the whole graph at once", "theirs"),
-        ):
-            measured = measure(side, "scoring")
-            print_row(name, f"{measured.output['seconds']:.1f}", f"{measured.gigabytes:.1f}")
+        axes.set(title=name, xticks=[], xlim=(0, 1.35 * max(values)), ylim=(3.6, -0.6))
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.supxlabel("Milliseconds for a training step on 113M edges, on two CPU cores", fontsize=10)
+    with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "speed"}):
+        figure.savefig(DOCS / "speed.svg", metadata={"Date": None})
+
+
+def large():
+    tuned = [f"{peer}, tuned" for peer in PEERS]
+    found = compare(
+        [(case(kind.upper(), LARGE, kind), [*PEERS, *tuned]) for kind in ("sage", "gcn", "gin", "gat")]
+    )
+    rows = [
+        [name, _cell(ours), *_against(found, name, PEERS), *_against(found, name, tuned)]
+        for name, ours in found[OURS].items()
+    ]
+    publish_table(
+        "large", ["Step, ms", OURS, *PEERS, "Against the fastest", *tuned, "Against the fastest"], rows
+    )
+    _chart(found)
+
+
+def scoring():
+    ways = {
+        "Graphmill": (OURS, "score"),
+        "DGL, the whole graph at once": ("DGL", "score"),
+        "DGL, layer by layer": ("DGL", "score by layer"),
+    }
+    found = {name: run_side(side, [case("", LARGE, work=work)]) for name, (side, work) in ways.items()}
+    seconds = {name: measured.output[""]["seconds"] for name, measured in found.items()}
+    rows = [
+        [name, _cell(took), f"{took / seconds[OURS]:.1f}x", f"{found[name].gigabytes:.1f}"]
+        for name, took in seconds.items()
+    ]
+    publish_table(
+        "scoring", ["Scoring all of Large with SAGE", "Seconds", "Over Graphmill's", "Peak resident GB"], rows
+    )
+
+
+def tasks():
+    link = {"task": {"level": "link"}, "drawing": {"negatives_per_link": 1}}
+    entries = [(case("512 links of Medium, with a negative each", MEDIUM, batch=512, **link), PEERS)]
+    entries += [
+        (
+            case(f"{size} Molecules, GIN, 4 layers of 64", MOLECULES, "gin", None, 4, 64, size, fanout=-1),
+            ["DGL", "PyG"],
+        )
+        for size in (32, 256)
+    ]
+    step_table(
+        "tasks", [*entries, (case("Typed, 2 layers, against `HeteroGraphConv`", TYPED, layers=2), ["DGL"])]
+    )
+
+
+def shapes():
+    cases = (
+        case("Thin, GCN", THIN, "gcn"),
+        case("Wide, SAGE", WIDE),
+        case("Large, SAGE, 2 layers of 64", LARGE, layers=2, hidden=64),
+    )
+    step_table("shapes", [(one, PEERS) for one in cases])
+
+
+def twins():
+    def twin(name, kind="sage", variant=None, peers=("DGL",), **more):
+        return case(name, MEDIUM, kind, variant, 2, 128, **more), peers
+
+    entries = [twin(f"`sage`, `{name}`", "sage", name) for name in ("mean_self", "max", "lstm")]
+    entries += [twin(f"`gat`, `{name}`", "gat", name) for name in ("gatv2", "dot")]
+    entries += [
+        twin("`mpnn`", "mpnn"),
+        *(twin(f"`{kind}`", kind, peers=["PyG"]) for kind in ("cheb", "poly", "graphnet")),
+    ]
+    entries += [
+        twin("`labor` sampler", sampler="labor", peers=PEERS[:2]),
+        twin("All neighbours", fanout=-1, batch=256, peers=PEERS),
+    ]
+    step_table(
+        "twins", [*entries, twin("`weighted` sampler", sampler="weighted", edges={"weight": "weight"})]
+    )
+
+
+def accuracy():
+    entries = [
+        (case(kind.upper(), MEDIUM, kind, None, 2, 128, work="accuracy"), ["DGL"])
+        for kind in ("sage", "gcn", "gin", "gat")
+    ]
+    found = compare(entries, "accuracy")
+    rows = [[side, *(f"{value:.2f}" for value in values.values())] for side, values in found.items()]
+    publish_table("accuracy", ["Test accuracy on Medium after 2 epochs", *found[OURS]], rows)
+
+
+def time():
+    dated = {"nodes": {"time": "time"}, "edges": {"time": "time"}}
+    ways = {
+        "`uniform`, ignoring time": ("uniform", {"time_safe": False}),
+        "`uniform`": ("uniform", {}),
+        "`recent`": ("recent", {}),
+    }
+    cases = [
+        case(
+            f"{work} {name}",
+            MEDIUM,
+            "gcn" if work == "step" else "sage",
+            sampler=kind,
+            work=work,
+            drawing=more,
+            **dated,
+        )
+        for name, (kind, more) in ways.items()
+        for work in ("sample", "step")
+    ]
+    found = compare([(one, ()) for one in cases])[OURS]
+    plain = next(iter(ways))
+    rows = [
+        [
+            name,
+            *(
+                f"{_cell(found[f'{work} {name}'])} "
+                f"({found[f'{work} {name}'] / found[f'{work} {plain}']:.2f}x)"
+                for work in ("sample", "step")
+            ),
+        ]
+        for name in ways
+    ]
+    publish_table("time", ["Medium with times, ms", "Sampling alone", "A step of GCN"], rows)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--side"]:
-        print(json.dumps({"ours": ours, "theirs": theirs}[sys.argv[2]](sys.argv[3])))
-    else:
-        main(sys.argv[1:] or ["sage", "gcn", "gin", "gat", "scoring"])
+    sections = {one.__name__: one for one in (large, scoring, tasks, shapes, twins, accuracy, time)}
+    for wanted in sys.argv[1:] or sections:
+        sections[wanted]()

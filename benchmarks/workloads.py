@@ -15,6 +15,7 @@ BATCH = 1 << 22
 COMMUNITY = 2000
 INSIDE = 0.8
 CLASSES = 47
+YEAR = 365 * 86_400
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Workload:
     width: int = 0
     text_ids: bool = False
     columns: bool = False  # a column for each feature, not one vector
+    dated: bool = False  # edges have a `weight` and a `time`, for a config to read or not
 
     @property
     def folder(self):
@@ -68,11 +70,18 @@ class Workload:
             )
             x = centres[label] + rng.standard_normal((size, self.width), np.float32)
             split = rng.choice(["train", "val", "test"], size, p=[0.0817, 0.016, 0.9023])
+            when = {"time": rng.integers(YEAR // 2, YEAR, size=size)} if self.dated else {}
             if self.columns:
                 features = {f"f{number}": x[:, number] for number in range(self.width)}
             else:
                 features = {"features": pa.FixedSizeListArray.from_arrays(x.ravel(), self.width)}
-            yield pa.table({"id": self.ids(rows), **features, "label": label, "split": split})
+            yield pa.table({"id": self.ids(rows), **features, "label": label, "split": split, **when})
+
+    def _values(self, size, seed):
+        rng = np.random.default_rng([3, seed])
+        return (
+            {"weight": rng.lognormal(size=size), "time": rng.integers(YEAR, size=size)} if self.dated else {}
+        )
 
     def write(self):
         """The tables, as one Parquet file each. They are kept between runs."""
@@ -81,7 +90,8 @@ class Workload:
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir(parents=True)
             edges = (
-                pa.table({"src": self.ids(src), "dst": self.ids(dst)}) for src, dst in self.edge_batches()
+                pa.table({"src": self.ids(src), "dst": self.ids(dst), **self._values(len(src), number)})
+                for number, (src, dst) in enumerate(self.edge_batches())
             )
             _write(partial / "edges.parquet", edges)
             if self.width:
@@ -97,6 +107,9 @@ class Workload:
             graph["nodes"] = {"path": str(self.folder / "nodes.parquet"), "features": features}
             task = {"level": "node", "label": "label", "split": "split"}
         graph |= sections.pop("graph", {})
+        for table in ("nodes", "edges"):
+            if table in sections:
+                graph[table] |= sections.pop(table)
         return {
             "name": self.name,
             "workdir": str(self.folder / "work"),
@@ -114,7 +127,107 @@ def _write(path, tables):
             writer.write_table(table)
 
 
+def _tables(name, make):
+    """A folder of Parquet files from make(rng), which is kept between runs."""
+    folder = DATA / name
+    if not folder.exists():
+        partial = folder.with_suffix(".partial")
+        partial.mkdir(parents=True, exist_ok=True)
+        for table, columns in make(np.random.default_rng(4)).items():
+            pq.write_table(pa.table(columns), partial / table)
+        partial.rename(folder)
+    return folder
+
+
+def _vectors(rng, rows, width):
+    return pa.FixedSizeListArray.from_arrays(rng.standard_normal(rows * width, np.float32), width)
+
+
+class Typed:
+    """Users buy items and follow users, and items have tags. Some items and tags are far more popular."""
+
+    TYPES = (("user", 1_000_000, 64), ("item", 300_000, 128), ("tag", 20_000, 16))
+    RELATIONS = (
+        ("user", "buys", "item", 12_000_000),
+        ("user", "follows", "user", 6_000_000),
+        ("item", "has", "tag", 1_000_000),
+    )
+
+    def write(self):
+        def make(rng):
+            counts = {name: count for name, count, _ in self.TYPES}
+            tables = {
+                name: {"id": np.arange(count), "x": _vectors(rng, count, width)}
+                for name, count, width in self.TYPES
+            }
+            tables["user"]["label"] = rng.integers(CLASSES, size=counts["user"])
+            for src, name, dst, size in self.RELATIONS:
+                tables[name] = {
+                    "src": rng.integers(counts[src], size=size),
+                    "dst": (rng.random(size) ** 2 * counts[dst]).astype(int),
+                }
+            return tables
+
+        self.folder = _tables("typed", make)
+        return self
+
+    def config(self, **sections):
+        nodes = [
+            {"path": str(self.folder / name), "type": name, "features": ["x"]} for name, *_ in self.TYPES
+        ]
+        edges = [
+            {"path": str(self.folder / name), "relation": name, "src_type": src, "dst_type": dst}
+            for src, name, dst, _ in self.RELATIONS
+        ]
+        graph, task = {"nodes": nodes, "edges": edges}, {"label": "label", "type": "user"}
+        return {
+            "name": "typed",
+            "workdir": str(self.folder / "work"),
+            "graph": graph,
+            "task": task,
+            **sections,
+        }
+
+
+class Molecules:
+    """40,000 random trees of 10 to 40 nodes."""
+
+    def write(self):
+        def make(rng):
+            sizes = rng.integers(10, 41, 40_000)
+            graph, firsts = np.repeat(np.arange(len(sizes)), sizes), np.repeat(sizes.cumsum() - sizes, sizes)
+            node = np.arange(len(graph))
+            parent = np.maximum(node - rng.integers(1, 4, len(node)), firsts)
+            return {
+                "nodes": {"id": node, "graph": graph, "x": _vectors(rng, len(node), 32)},
+                "edges": {"src": node[node > firsts], "dst": parent[node > firsts]},
+                "graphs": {"id": np.arange(len(sizes)), "label": rng.integers(CLASSES, size=len(sizes))},
+            }
+
+        self.folder = _tables("molecules", make)
+        return self
+
+    def config(self, **sections):
+        graph = {
+            "nodes": {"path": str(self.folder / "nodes"), "graph": "graph", "features": ["x"]},
+            "edges": {"path": str(self.folder / "edges"), "undirected": True},
+            "graphs": str(self.folder / "graphs"),
+        }
+        task = {"level": "graph", "label": "label"}
+        return {
+            "name": "molecules",
+            "workdir": str(self.folder / "work"),
+            "graph": graph,
+            "task": task,
+            **sections,
+        }
+
+
+TYPED, MOLECULES = Typed(), Molecules()
 LARGE = Workload("large", 2_400_000, 57_500_000, width=100)
+MEDIUM = Workload("medium", 400_000, 10_000_000, width=100, dated=True)
+THIN = Workload("thin", 1_000_000, 2_500_000, width=100)
+WIDE = Workload("wide", 300_000, 6_000_000, width=768)
 TABLES = Workload("tables", 400_000, 10_000_000, width=100, text_ids=True, columns=True)
 TABLES_INTEGER = Workload("tables-integer", 400_000, 10_000_000, width=100, columns=True)
 HUNDRED_MILLION = Workload("hundred-million", 5_000_000, 100_000_000)

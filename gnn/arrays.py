@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gnn import kernels
+
 Array = Any
 
 
@@ -36,9 +38,20 @@ def send(values: Array, device: torch.device) -> Tensor:
     return tensor.to(device, non_blocking=device.type == "cuda")
 
 
-def rows_of(table: Tensor, ids: Array) -> Tensor:
-    """A tensor's rows, by ids from anywhere."""
-    return take(table, ids if isinstance(ids, range) else send(ids, table.device))
+def fetch(values: Tensor) -> np.ndarray:
+    """To the host, through pinned memory."""
+    host = values.to("cpu", non_blocking=True)
+    if values.is_cuda:
+        torch.cuda.current_stream(values.device).synchronize()
+    return host.numpy()
+
+
+def rows_of(table: Tensor, ids: Array, dtype: torch.dtype = torch.float32) -> Tensor:
+    """A matrix's rows, by ids from anywhere."""
+    ids = ids if isinstance(ids, range) else send(ids, table.device)
+    if isinstance(ids, range) or table.requires_grad:
+        return take(table, ids).to(dtype)
+    return kernels.backend(table).copy_rows(table, ids, dtype)
 
 
 def search(ordered: Array, values: Array, side: Literal["left", "right"] = "left") -> Array:

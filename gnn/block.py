@@ -235,7 +235,7 @@ class Block:
         if self.relation.src != self.relation.dst or not len(own):
             return products, linear(own, weight)
         return (
-            (products, rows_of(products, self.destination_ids))
+            (products, rows_of(products, self.destination_ids, products.dtype))
             if self.is_fused
             else split_head(products, len(own))
         )

@@ -100,7 +100,7 @@ class Hop:
         """The destinations' rows of a state."""
         ids = self.destinations[node_type]
         if node_type not in self.sources:
-            return rows_of(x, ids).to(kernels.working_type(x))
+            return rows_of(x, ids, kernels.working_type(x))
         return x if len(x) == len(ids) else x[: len(ids)]
 
     def split(self, node_type: str, x: Tensor) -> tuple[Tensor, Tensor]:

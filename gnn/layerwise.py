@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn.arrays import send, shared
+from gnn.arrays import fetch, send, shared
 from gnn.distributed import Ranks
 from gnn.graph import Graph, row_ranges
 from gnn.hop import Hop
@@ -58,7 +58,7 @@ class _Room:
         if slot in self._held:
             self._held[slot][start : start + len(rows)] = rows
         else:
-            self.tables.write(slot, start, rows.cpu().numpy())
+            self.tables.write(slot, start, fetch(rows))
 
     def read(self, slot: Slot) -> Tensor:
         if slot in self._held:

@@ -107,8 +107,11 @@ class _Large(torch.autograd.Function):
         return passed, _weight_gradient(gradient, x, skips), gradient if ctx.needs_input_grad[2] else None
 
 
-class _LargeByHead(torch.autograd.Function):
-    """Each head's product is written straight into its columns."""
+class _ByHead(torch.autograd.Function):
+    """Each head's product is written straight into its columns.
+
+    A batched product is slow with so few columns.
+    """
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
@@ -120,11 +123,13 @@ class _LargeByHead(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        (x, weight), skips = ctx.saved_tensors, _skips_zeros(gradient)
-        passed, parts = torch.empty_like(x), []
+        (x, weight), gradient = ctx.saved_tensors, gradient.contiguous()
+        is_large = _is_large(x, weight)
+        passed, parts, skips = torch.empty_like(x), [], is_large and _skips_zeros(gradient)
         for head in range(x.shape[1]):
             torch.mm(gradient[:, head], weight[:, head].T, out=passed[:, head])
-            parts.append(_weight_gradient(gradient[:, head], x[:, head], skips).T)
+            given, rows = gradient[:, head], x[:, head]
+            parts.append(_weight_gradient(given, rows, skips).T if is_large else rows.T @ given)
         return passed, torch.stack(parts, dim=1)
 
 
@@ -148,9 +153,7 @@ def linear_by_head(x: Tensor, weight: Tensor) -> Tensor:
     """[rows, heads, width] and [width, heads, head width] -> [rows, heads, head width]"""
     if x.shape[1] == 1:
         return linear(x.squeeze(1), weight.squeeze(1).T).unsqueeze(1)
-    if _is_large(x, weight):
-        return _LargeByHead.apply(x, weight)
-    return torch.bmm(x.transpose(0, 1), weight.transpose(0, 1)).transpose(0, 1)
+    return _ByHead.apply(x, weight.to(x.dtype))
 
 
 class Linear(torch.nn.Linear):

@@ -6,6 +6,7 @@ A program takes one destination, and its edges a tile at a time. Triton's interp
 # Triton reads annotations as its own types.
 # mypy: disable-error-code="no-untyped-def"
 
+import math
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -36,7 +37,7 @@ mix = shared_with_numba(hashing.mix)
 draw = shared_with_numba(hashing.draw, mix=mix)
 
 
-def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, warps: int = 1, **constants: Any) -> None:
+def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, warps: Any = 1, **constants: Any) -> None:
     if all(grid):
         kernel[grid](*arguments, **constants, num_warps=warps)
 
@@ -49,33 +50,72 @@ def _plain(values: Tensor | None, dtype: torch.dtype | None = None) -> Tensor | 
     return None if values is None else values.to(dtype or values.dtype).contiguous()
 
 
+@triton.jit(do_not_specialize=["count"])
+def _copy_rows(x, ids, out, count, WIDTH: tl.constexpr, SPAN: tl.constexpr, ROWS: tl.constexpr):
+    rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    columns = (tl.program_id(1) * SPAN + tl.arange(0, SPAN))[None, :]
+    sources, live = (
+        tl.load(ids + rows, rows < count, 0).to(tl.int64),
+        (rows < count)[:, None] & (columns < WIDTH),
+    )
+    values = tl.load(x + sources[:, None] * WIDTH + columns, live).to(tl.float32)
+    tl.store(out + rows[:, None] * WIDTH + columns, values, live)
+
+
+def copy_rows(x: Tensor, ids: Tensor, dtype: torch.dtype) -> Tensor:
+    out, span = x.new_empty(len(ids), x.shape[1], dtype=dtype), _span(x.shape[1])
+    grid = triton.cdiv(len(ids), 2048 // span), triton.cdiv(x.shape[1], span)
+    launch(
+        _copy_rows,
+        grid,
+        x.contiguous(),
+        ids,
+        out,
+        len(ids),
+        warps=4,
+        WIDTH=x.shape[1],
+        SPAN=span,
+        ROWS=2048 // span,
+    )
+    return out
+
+
+def _layout(edges: Edges, x: Tensor, heads: int) -> dict[str, int]:
+    """A program takes a GROUP of the heads that share their columns, and a TILE of edges at a time."""
+    group = math.gcd(heads, 4) if x.shape[1] == 1 else 1
+    tile = 4 if len(edges) <= edges.num_dst else _TILE.value
+    return {"X_HEADS": x.shape[1], "HEADS": heads, "GROUP": group, "WIDTH": x.shape[2], "TILE": tile}
+
+
 @triton.jit
 def _gather(
-    indptr, indices, x, weights, scale, own, own_weights, out,
-    X_HEADS: tl.constexpr, HEADS: tl.constexpr, WIDTH: tl.constexpr, SPAN: tl.constexpr,
+    indptr, indices, x, weights, scale, own, own_weights, out, X_HEADS: tl.constexpr, HEADS: tl.constexpr,
+    GROUP: tl.constexpr, WIDTH: tl.constexpr, TILE: tl.constexpr, SPAN: tl.constexpr,
 ):  # fmt: skip
-    place = tl.program_id(0).to(tl.int64)
-    v, head = place // HEADS, place % HEADS
-    columns = tl.program_id(1) * SPAN + tl.arange(0, SPAN)
+    place = tl.program_id(0).to(tl.int64) * GROUP
+    v, head, turns = place // HEADS, place % HEADS, tl.arange(0, GROUP)[:, None]
+    columns = tl.program_id(1) * SPAN + tl.arange(0, SPAN)[None, :]
     inside, at = columns < WIDTH, head % X_HEADS * WIDTH + columns
     first, stop = tl.load(indptr + v), tl.load(indptr + v + 1)
-    total = tl.zeros([SPAN], tl.float32)
+    total = tl.zeros([GROUP, SPAN], tl.float32)
     while first < stop:
-        edges = first + tl.arange(0, _TILE)
+        edges = first + tl.arange(0, TILE)[:, None]
         live = edges < stop
         rows = tl.load(indices + edges, live, 0).to(tl.int64) * (X_HEADS * WIDTH)
-        values = tl.load(x + rows[:, None] + at[None, :], live[:, None] & inside[None, :], 0.0).to(tl.float32)
-        if weights is not None:
-            values *= tl.load(weights + edges * HEADS + head, live, 0.0)[:, None]
-        total += tl.sum(values, 0)
-        first += _TILE
+        values = tl.load(x + rows + at, live & inside, 0.0).to(tl.float32)
+        if weights is None:
+            total += tl.sum(values, 0)[None, :]
+        else:
+            for turn in tl.static_range(GROUP):
+                weighted = values * tl.load(weights + edges * HEADS + head + turn, live, 0.0)
+                total += tl.where(turns == turn, tl.sum(weighted, 0)[None, :], 0.0)
+        first += TILE
     if scale is not None:
         total *= tl.load(scale + v)
     if own is not None:
-        total += tl.load(own_weights + place) * tl.load(own + v * (X_HEADS * WIDTH) + at, inside, 0.0).to(
-            tl.float32
-        )
-    tl.store(out + place * WIDTH + columns, total, inside)
+        mine = tl.load(own + v * (X_HEADS * WIDTH) + at, inside, 0.0).to(tl.float32)
+        total += tl.load(own_weights + place + turns) * mine
+    tl.store(out + (place + turns) * WIDTH + columns, total, inside)
 
 
 def gather(
@@ -83,11 +123,11 @@ def gather(
     own_weights: Tensor | None, dtype: torch.dtype,
 ) -> Tensor:  # fmt: skip
     heads, width = x.shape[1] if weights is None else weights.shape[1], x.shape[2]
-    out = x.new_empty(edges.num_dst, heads, width, dtype=dtype)
+    out, layout = x.new_empty(edges.num_dst, heads, width, dtype=dtype), _layout(edges, x, heads)
     weights, scale, own_weights = (_plain(values, torch.float32) for values in (weights, scale, own_weights))
     tensors = edges.indptr, edges.indices, x.contiguous(), weights, scale, _plain(own), own_weights, out
-    grid = edges.num_dst * heads, triton.cdiv(width, _span(width))
-    launch(_gather, grid, *tensors, X_HEADS=x.shape[1], HEADS=heads, WIDTH=width, SPAN=_span(width))
+    grid = edges.num_dst * heads // layout["GROUP"], triton.cdiv(width, _span(width))
+    launch(_gather, grid, *tensors, **layout, SPAN=_span(width))
     return out
 
 
@@ -144,39 +184,34 @@ def scatter(edges: Edges, gradient: Tensor, weights: Tensor | None, heads: int, 
 
 @triton.jit
 def _dot(
-    indptr, indices, x, y, out,
-    BY_ROW: tl.constexpr, X_HEADS: tl.constexpr, HEADS: tl.constexpr, WIDTH: tl.constexpr, SPAN: tl.constexpr,
+    indptr, indices, x, y, out, BY_ROW: tl.constexpr, X_HEADS: tl.constexpr, HEADS: tl.constexpr,
+    GROUP: tl.constexpr, WIDTH: tl.constexpr, TILE: tl.constexpr, SPAN: tl.constexpr,
 ):  # fmt: skip
-    place = tl.program_id(0).to(tl.int64)
+    place = tl.program_id(0).to(tl.int64) * GROUP
     v, head = place // HEADS, place % HEADS
+    heads = head + tl.arange(0, GROUP)[:, None]
     first, stop = tl.load(indptr + v), tl.load(indptr + v + 1)
     while first < stop:
-        edges = first + tl.arange(0, _TILE)
+        edges = first + tl.arange(0, TILE)[None, :]
         live = edges < stop
         rows = (tl.load(indices + edges, live, 0).to(tl.int64) * X_HEADS + head % X_HEADS) * WIDTH
-        total = tl.zeros([_TILE], tl.float32)
+        total = tl.zeros([GROUP, TILE, SPAN], tl.float32)
         for start in range(0, WIDTH, SPAN):
-            columns = start + tl.arange(0, SPAN)
+            columns = start + tl.arange(0, SPAN)[None, None, :]
             inside = columns < WIDTH
-            other = tl.load(y + (v * BY_ROW * HEADS + head) * WIDTH + columns, inside, 0.0).to(tl.float32)
-            values = tl.load(x + rows[:, None] + columns[None, :], live[:, None] & inside[None, :], 0.0)
-            total += tl.sum(values.to(tl.float32) * other[None, :], 1)
-        tl.store(out + edges * HEADS + head, total, live)
-        first += _TILE
+            other = tl.load(y + (v * BY_ROW * HEADS + heads[:, :, None]) * WIDTH + columns, inside, 0.0)
+            values = tl.load(x + rows[:, :, None] + columns, live[:, :, None] & inside, 0.0)
+            total += values.to(tl.float32) * other.to(tl.float32)
+        tl.store(out + edges * HEADS + heads, tl.sum(total, 2), live)
+        first += TILE
 
 
 def dot(edges: Edges, x: Tensor, y: Tensor) -> Tensor:
-    _, heads, width = y.shape
-    out = y.new_zeros(len(edges), heads, dtype=torch.float32)
+    out, layout = y.new_zeros(len(edges), y.shape[1], dtype=torch.float32), _layout(edges, x, y.shape[1])
     tensors = edges.indptr, edges.indices, x.contiguous(), y.contiguous(), out
-    sizes = {
-        "BY_ROW": int(len(y) > 1),
-        "X_HEADS": x.shape[1],
-        "HEADS": heads,
-        "WIDTH": width,
-        "SPAN": _span(width),
-    }
-    launch(_dot, (edges.num_dst * heads,), *tensors, **sizes)
+    # A narrow span leaves few threads to add up each product.
+    grid, span = (edges.num_dst * y.shape[1] // layout["GROUP"],), min(_span(y.shape[2]), 16)
+    launch(_dot, grid, *tensors, BY_ROW=int(len(y) > 1), **layout, SPAN=span)
     return out
 
 

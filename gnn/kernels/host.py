@@ -120,6 +120,18 @@ def gather(
     return out
 
 
+def copy_rows(x: Tensor, ids: Tensor, dtype: torch.dtype) -> Tensor:
+    if x.shape[1] < 8 and x.dtype == dtype == torch.float32:  # torch is slow on short rows
+        return torch.from_numpy(x.detach().numpy().take(ids.numpy(), axis=0))
+    if ids.dtype != torch.int32 or len(ids) < 4096:
+        return x.index_select(0, ids).to(dtype)
+    return (
+        gather(Edges(torch.arange(len(ids) + 1), ids, len(x)), x[:, None], None, None, None, None, dtype)
+        .squeeze(1)
+        .detach()
+    )
+
+
 def scatter(edges: Edges, gradient: Tensor, weights: Tensor | None, heads: int, dtype: torch.dtype) -> Tensor:
     back, order = edges.transposed
     weights = weights if weights is None or order is None else weights.index_select(0, order)

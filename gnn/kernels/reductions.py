@@ -118,7 +118,7 @@ def softmax(edges: Edges, scores: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class _Copy(torch.autograd.Function):
-    """Rows copied to edges. Adding their gradients up by row needs no atomic or serial additions."""
+    """Rows copied to edges. Their gradients are added up by row, in float32."""
 
     @staticmethod
     def forward(ctx: Any, edges: Edges, x: Tensor, of_sources: bool) -> Tensor:
@@ -127,13 +127,14 @@ class _Copy(torch.autograd.Function):
             of_sources,
             edges.indices if of_sources else edges.destinations,
         )
-        if kernels.on_host(x) and x.dtype == torch.float32 and x.shape[1] < 32:  # torch is slow on short rows
-            return torch.from_numpy(x.detach().numpy().take(ids.numpy(), axis=0))
-        return x.index_select(0, ids)
+        return kernels.backend(x).copy_rows(x, ids, x.dtype)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor, None]:
         edges = ctx.edges.by_edge
+        if ctx.of_sources and not kernels.on_host(gradient):
+            rows = gradient.new_zeros(ctx.edges.num_src, gradient.shape[1], dtype=torch.float32)
+            return None, rows.index_add_(0, ctx.edges.indices, gradient.float()), None
         if ctx.of_sources:
             back, order = ctx.edges.transposed
             edges = Edges(back.indptr, edges.indices if order is None else order.int(), len(edges))
@@ -142,7 +143,7 @@ class _Copy(torch.autograd.Function):
 
 def of_sources(edges: Edges, x: Tensor) -> Tensor:
     """Each edge's copy of its source's row."""
-    return _Copy.apply(edges, x, True) if kernels.on_host(x) else x.index_select(0, edges.indices)
+    return _Copy.apply(edges, x, True)
 
 
 def of_destinations(edges: Edges, x: Tensor) -> Tensor:

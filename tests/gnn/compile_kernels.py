@@ -44,4 +44,5 @@ if __name__ == "__main__":
     alpha, own_alpha = reductions.softmax(edges, scores, scores)
     total = reductions.weighted_sum(edges, x[:, None], alpha, None, x[:, None], own_alpha, torch.bfloat16)
     activate(total.flatten(1) * 1, torch.zeros(400), "relu", ids.long(), 0.5).sum().backward()
+    reductions.of_sources(edges, x)
     reductions.maximum(edges, x.detach())

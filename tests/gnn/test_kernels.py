@@ -52,7 +52,7 @@ def by_destination(edges, values):
 
 
 @pytest.mark.parametrize("width", WIDTHS)
-@pytest.mark.parametrize(("x_heads", "heads"), [(1, 1), (1, 3), (3, 3)])
+@pytest.mark.parametrize(("x_heads", "heads"), [(1, 1), (1, 3), (1, 4), (3, 3)])
 def test_weighted_sum(edges, device, width, x_heads, heads):
     shapes = (SOURCES, x_heads, width), (len(edges), heads), (5, x_heads, width), (5, heads)
     inputs = x, weights, own, own_weights = [random(device, *shape) for shape in shapes]
@@ -145,7 +145,7 @@ def test_tritons_kernels_compile_for_ampere_and_hopper(tmp_path):
     output = subprocess.check_output(
         [sys.executable, "-m", "tests.gnn.compile_kernels"], cwd=ROOT, env=environment, text=True
     )
-    names = "choose dot gather maximum rectify rectify_backward scatter softmax softmax_backward"
+    names = "choose copy_rows dot gather maximum rectify rectify_backward scatter softmax softmax_backward"
     assert set(output.splitlines()) == {
         f"_{name} sm_{number}" for name in names.split() for number in (80, 90)
     }
