@@ -200,7 +200,7 @@ class Block:
     ) -> Tensor:
         """Σ_u α_uv · x_u W_h over the neighbours and the node itself, with α_uv ∝ w_uv · exp(score_uv).
 
-        scores: [edges, heads], weight: [width, heads, head width] -> [destinations, heads, head width].
+        scores: [edges, heads], weight: [width, heads, head width] -> [destinations, heads × head width].
         `rate` is the dropout on α.
         """
         scores = scores if self.weights is None else scores + self.weights.log()
@@ -216,7 +216,7 @@ class Block:
             x, own = (
                 rows.unflatten(1, (heads, head_width)) for rows in self.both(x, own, weight.flatten(1).T)
             )
-            return reductions.weighted_sum(self.edges, x, alpha, None, own, own_alpha)
+            return reductions.weighted_sum(self.edges, x, alpha, None, own, own_alpha).flatten(1)
         return linear_by_head(
             reductions.weighted_sum(self.edges, x[:, None], alpha, None, own[:, None], own_alpha), weight
         )

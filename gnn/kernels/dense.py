@@ -15,7 +15,7 @@ from gnn.kernels import sparse
 _SAMPLE = 16
 _BAG_WIDTH, _BAG_DENSITY = 256, 0.05
 _GRADIENT_DENSITY = 0.35
-_LARGE = 1 << 27  # multiply-adds, below which no choice repays its cost
+_LARGE = 1 << 25  # multiply-adds, below which no choice repays its cost
 
 
 @cache
@@ -31,13 +31,13 @@ def has_bf16(device: torch.device) -> bool:
     return "avx512_bf16" in _processor()
 
 
-def _prefers_onednn() -> bool:
-    """torch's usual library, MKL, leaves AMD's widest instructions unused."""
-    return "AuthenticAMD" in _processor() and torch.backends.mkldnn.is_available()
-
-
 def _has_avx512() -> bool:
     return "avx512f" in _processor()
+
+
+def _prefers_onednn() -> bool:
+    """torch's usual library, MKL, leaves AMD's widest instructions unused."""
+    return "AuthenticAMD" in _processor() and _has_avx512() and torch.backends.mkldnn.is_available()
 
 
 def _onednn(x: Tensor, weight: Tensor) -> Tensor:
@@ -69,10 +69,10 @@ def _times(x: Tensor, weight: Tensor) -> Tensor:
 def _weight_gradient(gradient: Tensor, x: Tensor, skips_zeros: bool) -> Tensor:
     if skips_zeros:
         return sparse.transposed_product(gradient, x)
-    if _prefers_onednn() and _has_avx512():
+    if _prefers_onednn():
         images = [rows.contiguous()[None, :, None].permute(0, 3, 1, 2) for rows in (x, gradient)]
         return conv2d_weight(images[0], (gradient.shape[1], x.shape[1], 1, 1), images[1]).flatten(1)
-    return (x.T @ gradient).T
+    return (x.T @ gradient).T if x.shape[1] < gradient.shape[1] else gradient.T @ x  # the narrow side first
 
 
 class _Bag(torch.autograd.Function):
@@ -95,9 +95,7 @@ class _Large(torch.autograd.Function):
         if onto is None:
             return _times(x, weight).detach()  # a view could not be overwritten later
         ctx.mark_dirty(onto)
-        return (
-            onto.add_(_times(x, weight)) if _prefers_onednn() and _has_avx512() else onto.addmm_(x, weight.T)
-        )
+        return onto.add_(_times(x, weight)) if _prefers_onednn() else onto.addmm_(x, weight.T)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
@@ -116,9 +114,9 @@ class _ByHead(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
-        out = x.new_empty(len(x), *weight.shape[1:])
-        for head in range(x.shape[1]):
-            torch.mm(x[:, head], weight[:, head], out=out[:, head])
+        out = x.new_empty(len(x), weight.shape[1] * weight.shape[2])
+        for head, columns in enumerate(out.chunk(x.shape[1], dim=1)):
+            torch.mm(x[:, head], weight[:, head], out=columns)
         return out
 
     @staticmethod
@@ -126,9 +124,9 @@ class _ByHead(torch.autograd.Function):
         (x, weight), gradient = ctx.saved_tensors, gradient.contiguous()
         is_large = _is_large(x, weight)
         passed, parts, skips = torch.empty_like(x), [], is_large and _skips_zeros(gradient)
-        for head in range(x.shape[1]):
-            torch.mm(gradient[:, head], weight[:, head].T, out=passed[:, head])
-            given, rows = gradient[:, head], x[:, head]
+        for head, given in enumerate(gradient.chunk(x.shape[1], dim=1)):
+            torch.mm(given, weight[:, head].T, out=passed[:, head])
+            rows = x[:, head]
             parts.append(_weight_gradient(given, rows, skips).T if is_large else rows.T @ given)
         return passed, torch.stack(parts, dim=1)
 
@@ -150,9 +148,9 @@ def linear(x: Tensor, weight: Tensor, onto: Tensor | None = None) -> Tensor:
 
 
 def linear_by_head(x: Tensor, weight: Tensor) -> Tensor:
-    """[rows, heads, width] and [width, heads, head width] -> [rows, heads, head width]"""
+    """[rows, heads, width] and [width, heads, head width] -> [rows, heads × head width]"""
     if x.shape[1] == 1:
-        return linear(x.squeeze(1), weight.squeeze(1).T).unsqueeze(1)
+        return linear(x.squeeze(1), weight.squeeze(1).T)
     return _ByHead.apply(x, weight.to(x.dtype))
 
 

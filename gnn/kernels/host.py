@@ -1,4 +1,7 @@
-"""The kernels for the CPU, in Numba. They read a table's rows in place, and add up in float32."""
+"""The kernels for the CPU. They read a table's rows in place, and add up in float32.
+
+A plain sum of hidden states is DGL's sparse product. The rest is Numba.
+"""
 
 # Numba inlines the inner functions, each within its own turn of the loop.
 # ruff: noqa: B023
@@ -27,6 +30,7 @@ from gnn.kernels.lanes import (
 
 _AHEAD = 12  # edges between asking for a row and reading it
 _ROWS = 256  # rows that share a buffer
+_DGL_EDGES = 1 << 16  # a smaller block doesn't repay importing DGL
 _ONE = np.ones(1, np.float32)
 _BITS = {torch.float16: torch.int16, torch.bfloat16: torch.uint16}
 
@@ -102,6 +106,12 @@ def gather(
     own_weights: Tensor | None, dtype: torch.dtype,
 ) -> Tensor:  # fmt: skip
     heads, width = x.shape[1] if weights is None else weights.shape[1], x.shape[2]
+    is_plain = weights is None and own is None and x.dtype == dtype == torch.float32
+    if is_plain and x.requires_grad and len(edges) >= _DGL_EDGES and not edges.is_in_order:
+        from gnn.dgl_import import dgl
+
+        total = dgl.ops.copy_u_sum(edges.dgl, x.detach()).detach()
+        return total if scale is None else total.mul_(scale[:, :, None])
     weights = x.new_ones(len(edges), heads, dtype=torch.float32) if weights is None and heads > 1 else weights
     out = torch.empty(edges.num_dst, heads, width, dtype=dtype)
     loops = flat(out[:0] if own is None else own.to(dtype)), _factors(own_weights)[0]
@@ -135,8 +145,13 @@ def copy_rows(x: Tensor, ids: Tensor, dtype: torch.dtype) -> Tensor:
 def scatter(edges: Edges, gradient: Tensor, weights: Tensor | None, heads: int, dtype: torch.dtype) -> Tensor:
     back, order = edges.transposed
     weights = weights if weights is None or order is None else weights.index_select(0, order)
-    out = gather(back, gradient, weights, None, None, None, dtype)
-    return out if out.shape[1] == heads else out.sum(1, keepdim=True)
+    if (
+        shared := gradient.shape[1]
+    ) > heads and weights is not None:  # each head of an edge counts as an edge
+        rows = back.indices[:, None] * shared + torch.arange(shared, dtype=torch.int32)
+        back = Edges(back.indptr * shared, rows.flatten(), back.num_src * shared)
+        gradient, weights = gradient.flatten(0, 1)[:, None], weights.reshape(-1, 1)
+    return gather(back, gradient, weights, None, None, None, dtype)
 
 
 @njit(parallel=True, nogil=True, cache=True)
@@ -152,22 +167,40 @@ def _dot(
 ) -> None:
     heads = out.shape[1]
     stride = width * (heads if spread else 1)
+    # The last 8 columns may overlap those before them, and then count only where they are new.
+    fresh = (np.arange(8) >= -width % 8).astype(np.float32)
     for v in prange(len(indptr) - 1):
         for edge in range(indptr[v], indptr[v + 1]):
-            coming = indices[np.uint64(min(edge + _AHEAD // 2, len(indices) - 1))] * stride
+            coming = indices[np.uint64(min(edge + _AHEAD, len(indices) - 1))] * stride
             for line in range(0, min(stride + 15, 512), 16):
                 prefetch(x, coming + line)
-            for head in range(heads):
-                left = indices[np.uint64(edge)] * stride + head * spread * width
-                right = (np.int64(v) * by_row * heads + head) * width
-                wide, four, one = zeros(16), zeros(4), zeros(1)
-                for column in range(0, width - 15, 16):
-                    wide = multiply_add(load(wide, x, left + column), load(wide, y, right + column), wide)
-                for column in range(width & ~15, width - 3, 4):
-                    four = multiply_add(load(four, x, left + column), load(four, y, right + column), four)
-                for column in range(width & ~3, width):
-                    one = multiply_add(load(one, x, left + column), load(one, y, right + column), one)
-                out[np.uint64(edge), head] = add_up(wide) + add_up(four) + add_up(one)
+            left, right = indices[np.uint64(edge)] * stride, np.int64(v) * by_row * heads * width
+            for first in range(0, heads, 4):  # four sums at once, since each waits for its own additions
+
+                def add(total: Any, turn: int, column: int) -> Any:
+                    at = min(first + turn, heads - 1) * width
+                    values = load(total, x, left + at * spread + column)
+                    return multiply_add(values, load(total, y, right + at + column), total)
+
+                def finish(total: Any, turn: int) -> None:
+                    if first + turn < heads:
+                        total = multiply_add(add(zeros(8), turn, width - 8), load(total, fresh, 0), total)
+                        out[np.uint64(edge), first + turn] = add_up(total)
+
+                if width < 8:
+                    for turn in range(min(4, heads - first)):
+                        one = zeros(1)
+                        for column in range(width):
+                            one = add(one, turn, column)
+                        out[edge, first + turn] = add_up(one)
+                    continue
+                a = b = c = d = zeros(8)
+                for column in range(0, width - 8, 8):
+                    a, b, c, d = add(a, 0, column), add(b, 1, column), add(c, 2, column), add(d, 3, column)
+                finish(a, 0)
+                finish(b, 1)
+                finish(c, 2)
+                finish(d, 3)
 
 
 def dot(edges: Edges, x: Tensor, y: Tensor) -> Tensor:

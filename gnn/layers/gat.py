@@ -29,7 +29,7 @@ class Attention(nn.Module):
     def forward(self, block: Block, x: Tensor, own: Tensor) -> Tensor:
         weight, rate = self.weight.unflatten(1, self.shape), self.dropout if self.training else 0
         heads = block.attend(x, own, *self.scores(block, x, own), weight, rate)
-        return heads.mean(dim=1) if self.averages else heads.flatten(1)
+        return heads.unflatten(1, self.shape).mean(dim=1) if self.averages else heads
 
 
 class GAT(Attention):

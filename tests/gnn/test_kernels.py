@@ -16,7 +16,7 @@ from gnn.kernels.edges import Edges
 from tests.conftest import ROOT
 
 COUNTS, SOURCES = [3, 0, 37, 1, 16], 11
-WIDTHS = [1, 7, 47, 100, 136]
+WIDTHS = [1, 7, 16, 47, 100, 136]
 
 
 @pytest.fixture(params=["numba", "triton"])
@@ -62,6 +62,15 @@ def test_weighted_sum(edges, device, width, x_heads, heads):
         + own * own_weights[:, :, None]
     )
     assert_same(reductions.weighted_sum(edges, x, weights, scale, own, own_weights), expected, inputs)
+
+
+def test_a_large_sum_of_hidden_states():
+    torch.manual_seed(0)
+    edges = Edges(torch.arange(7001) * 10, torch.randint(900, (70_000,), dtype=torch.int32), 900)
+    x, scale = random("cpu", 900, 1, 5), torch.rand(7000, 1)
+    expected = by_destination(edges, x[edges.indices]) * scale[:, :, None]
+    assert_same(reductions.weighted_sum(edges, x, None, scale), expected, [x])
+    assert "dgl" in vars(edges)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
