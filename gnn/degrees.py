@@ -1,15 +1,19 @@
 """What a node's degrees say of it, as features for a type that has none."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Protocol
 
 import numpy as np
 
 from gnn.graph import Adjacency
-from gnn.sampling.search import Hidden
 from gnn.schema import GRAPH, Relation, Schema
 from gnn.timeline import log_age
 
 _CENTRES = np.log1p(np.array([0, 1, 2, 3, 4, 8, 32, 256], np.float32))
+
+
+class Hidden(Protocol):
+    def remaining(self, degrees: np.ndarray, ids: np.ndarray, incoming: bool) -> np.ndarray: ...
 
 
 def _ways(relations: Iterable[Relation], node_type: str) -> Iterator[tuple[Relation, bool]]:

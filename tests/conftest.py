@@ -1,4 +1,5 @@
 import os
+import sys
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -35,3 +36,11 @@ def data():
     if not folder.is_dir():
         pytest.skip(f"the public graphs are not in {folder}")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_tracking_store_is_left_set():
+    yield
+    if mlflow := sys.modules.get("mlflow"):
+        mlflow.set_tracking_uri(None)
+        mlflow.set_registry_uri(None)

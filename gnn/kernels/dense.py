@@ -87,10 +87,10 @@ class _Bag(torch.autograd.Function):
 
 
 class _Large(torch.autograd.Function):
-    """In float32 on the CPU."""
+    """In float32 on the CPU. `onto` comes first, which autograd assumes of a view that is overwritten."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, onto: Tensor | None) -> Tensor:
+    def forward(ctx: Any, onto: Tensor | None, x: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
         if onto is None:
             return _times(x, weight).detach()  # a view could not be overwritten later
@@ -98,11 +98,11 @@ class _Large(torch.autograd.Function):
         return onto.add_(_times(x, weight)) if _prefers_onednn() else onto.addmm_(x, weight.T)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor]:
         (x, weight), skips, passed = ctx.saved_tensors, _skips_zeros(gradient), None
-        if ctx.needs_input_grad[0]:
+        if ctx.needs_input_grad[1]:
             passed = sparse.product(gradient, weight) if skips else _times(gradient, weight.T)
-        return passed, _weight_gradient(gradient, x, skips), gradient if ctx.needs_input_grad[2] else None
+        return gradient if ctx.needs_input_grad[0] else None, passed, _weight_gradient(gradient, x, skips)
 
 
 class _ByHead(torch.autograd.Function):
@@ -143,7 +143,7 @@ def linear(x: Tensor, weight: Tensor, onto: Tensor | None = None) -> Tensor:
         return product.to(dtype) if onto is None else onto.add_(product)
     x, onto = x.to(dtype), None if onto is None else onto.to(dtype)
     if _is_large(x, weight):
-        return _Large.apply(x, weight, onto)
+        return _Large.apply(onto, x, weight)
     return functional.linear(x, weight) if onto is None else onto.addmm_(x, weight.T.to(dtype))
 
 

@@ -3,6 +3,9 @@
 That side is a bag of words, or a gradient after ReLU and dropout. Rows may be strided, and are float32.
 """
 
+# Numba inlines the inner functions, each within its own turn of the loop.
+# ruff: noqa: B023
+
 from typing import Any
 
 import numpy as np

@@ -158,3 +158,18 @@ def test_tritons_kernels_compile_for_ampere_and_hopper(tmp_path):
     assert set(output.splitlines()) == {
         f"_{name} sm_{number}" for name in names.split() for number in (80, 90)
     }
+
+
+@pytest.mark.parametrize("width", [128, 169])
+def test_a_large_product_onto_a_view(width):
+    from gnn.kernels.dense import linear
+
+    torch.manual_seed(0)
+    given = [
+        torch.randn(shape, requires_grad=True) for shape in ((4000, width), (128, width), (4000, 1, 128))
+    ]
+    x, weight, base = given
+    ours, plain = linear(x, weight, onto=(base * 2).squeeze(1)), x @ weight.T + 2 * base[:, 0]
+    gradient = torch.randn_like(plain)
+    found = [torch.autograd.grad(result, given, gradient) for result in (ours, plain)]
+    torch.testing.assert_close(*found, rtol=1e-3, atol=1e-3)
