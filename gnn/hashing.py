@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numba import njit
 from numba.extending import register_jitable
 
 STRIDE = 0x9E3779B97F4A7C15 - 2**64
@@ -39,13 +40,17 @@ def below(word: Any, count: Any) -> Any:
     return ((word >> 32) & 0xFFFFFFFF) * count >> 32
 
 
+@njit(cache=True)
+def _next_word(word: int, part: int) -> int:
+    return draw(word, part)
+
+
 def salt(*parts: int) -> int:
     """One word that names a purpose, such as (seed, epoch, step)."""
-    word = np.int64(0)
-    with np.errstate(over="ignore"):
-        for part in parts:
-            word = draw(word, np.int64(part))
-    return int(word)
+    word = 0
+    for part in parts:
+        word = _next_word(word, part)
+    return word
 
 
 def lowest(keys: np.ndarray, count: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The matrix product, by the quickest way that the processor and the operands allow."""
 
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.grad import conv2d_weight
 
 from gnn import kernels
 from gnn.kernels import sparse
@@ -31,13 +31,14 @@ def has_bf16(device: torch.device) -> bool:
     return "avx512_bf16" in _processor()
 
 
-def _has_avx512() -> bool:
-    return "avx512f" in _processor()
+def _has_wide_units() -> bool:
+    """Whether it multiplies 512 bits at once. AMD's family 25, Zen 4, takes them in two halves."""
+    return "avx512f" in _processor() and not re.search(r"cpu family\s*: 25\n", _processor())
 
 
 def _prefers_onednn() -> bool:
-    """torch's usual library, MKL, leaves AMD's widest instructions unused."""
-    return "AuthenticAMD" in _processor() and _has_avx512() and torch.backends.mkldnn.is_available()
+    """torch's usual library, MKL, leaves AMD's widest units unused."""
+    return "AuthenticAMD" in _processor() and _has_wide_units() and torch.backends.mkldnn.is_available()
 
 
 def _onednn(x: Tensor, weight: Tensor) -> Tensor:
@@ -59,7 +60,7 @@ def is_sparse(x: Tensor) -> bool:
 
 
 def _skips_zeros(gradient: Tensor) -> bool:
-    return not _has_avx512() and _density(gradient) <= _GRADIENT_DENSITY
+    return _density(gradient) <= _GRADIENT_DENSITY
 
 
 def _times(x: Tensor, weight: Tensor) -> Tensor:
@@ -69,9 +70,6 @@ def _times(x: Tensor, weight: Tensor) -> Tensor:
 def _weight_gradient(gradient: Tensor, x: Tensor, skips_zeros: bool) -> Tensor:
     if skips_zeros:
         return sparse.transposed_product(gradient, x)
-    if _prefers_onednn():
-        images = [rows.contiguous()[None, :, None].permute(0, 3, 1, 2) for rows in (x, gradient)]
-        return conv2d_weight(images[0], (gradient.shape[1], x.shape[1], 1, 1), images[1]).flatten(1)
     return (x.T @ gradient).T if x.shape[1] < gradient.shape[1] else gradient.T @ x  # the narrow side first
 
 
@@ -101,7 +99,8 @@ class _Large(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor]:
         (x, weight), skips, passed = ctx.saved_tensors, _skips_zeros(gradient), None
         if ctx.needs_input_grad[1]:
-            passed = sparse.product(gradient, weight) if skips else _times(gradient, weight.T)
+            is_quicker = skips and not _has_wide_units()
+            passed = sparse.product(gradient, weight) if is_quicker else _times(gradient, weight.T)
         return gradient if ctx.needs_input_grad[0] else None, passed, _weight_gradient(gradient, x, skips)
 
 

@@ -37,8 +37,7 @@ _BITS = {torch.float16: torch.int16, torch.bfloat16: torch.uint16}
 
 def flat(x: Tensor) -> np.ndarray:
     """What the kernels read and write."""
-    x = x.detach().contiguous().view(-1)
-    return x.view(_BITS.get(x.dtype, x.dtype)).numpy()
+    return (x.detach().view(_BITS[x.dtype]) if x.dtype in _BITS else x).numpy(force=True).ravel()
 
 
 def _factors(values: Tensor | None) -> tuple[np.ndarray, int]:
@@ -114,7 +113,8 @@ def gather(
         return total if scale is None else total.mul_(scale[:, :, None])
     weights = x.new_ones(len(edges), heads, dtype=torch.float32) if weights is None and heads > 1 else weights
     out = torch.empty(edges.num_dst, heads, width, dtype=dtype)
-    loops = flat(out[:0] if own is None else own.to(dtype)), _factors(own_weights)[0]
+    result = flat(out)
+    loops = result[:0] if own is None else flat(own.to(dtype)), _factors(own_weights)[0]
     structure = edges.indptr.numpy(), edges.indices.numpy()
     _sum(
         *structure,
@@ -125,7 +125,7 @@ def gather(
         *loops,
         heads,
         width,
-        flat(out),
+        result,
     )
     return out
 
