@@ -106,6 +106,11 @@ def run_steps(trainer, count=None, epoch=0):
 
 
 class Arrays(dict):
+    finished = 0
+
+    def settle(self, step, written):
+        """There is one rank."""
+
     def create(self, slot, shape):
         self[slot] = np.empty(shape, np.float32)
 

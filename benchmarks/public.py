@@ -5,10 +5,9 @@ import os
 from pathlib import Path
 
 from benchmarks.workloads import DATA
-from pipeline.api import start
-from pipeline.models.fitting import HISTORY
+from pipeline.job import start
 from pipeline.stages.dataset import prepare
-from pipeline.stages.train import fit
+from pipeline.stages.fit import fit, measure
 
 PUBLIC = Path(os.environ.get("GRAPHMILL_PUBLIC_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
@@ -26,5 +25,5 @@ def train(config, settings=()):
     """The metrics by split, and the `epochs`. A model that was trained before is reused."""
     with start(config, tuple(f"{key}={json.dumps(value)}" for key, value in dict(settings).items())) as job:
         store = job.partition()
-        model = fit(job.config, *prepare(job.config, store, job.workers))
-    return model.facts["metrics"] | {"epochs": json.loads((model.path / HISTORY).read_text())["epochs"]}
+        data, epochs = (*prepare(job.config, store, job.workers), job.launcher), []
+        return measure(job.config, fit(job.config, *data, epochs), *data)["metrics"] | {"epochs": epochs}

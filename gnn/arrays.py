@@ -16,7 +16,7 @@ def take(table: Array, ids: Array) -> Array:
     """`ids` may be a range."""
     if isinstance(ids, range):
         return table[ids.start : ids.stop]
-    return table.take(ids, axis=0) if isinstance(table, np.ndarray) else table.index_select(0, ids)
+    return table.index_select(0, ids) if isinstance(table, Tensor) else table.take(ids, axis=0)
 
 
 def shared(values: np.ndarray) -> Tensor:

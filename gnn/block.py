@@ -50,7 +50,7 @@ class Block:
     drawn: Drawn
     hidden: Hidden | None
     salt: Array
-    is_fused: bool  # the edges index the whole stored table of their sources
+    fused_rows: Array | None  # where the edges index a whole table: the destinations' rows in theirs
     products: Products | None = None
 
     @property
@@ -234,11 +234,9 @@ class Block:
         products = self._times(x, weight)
         if self.relation.src != self.relation.dst or not len(own):
             return products, linear(own, weight)
-        return (
-            (products, rows_of(products, self.destination_ids, products.dtype))
-            if self.is_fused
-            else split_head(products, len(own))
-        )
+        if self.fused_rows is None:
+            return split_head(products, len(own))
+        return products, rows_of(products, self.fused_rows, products.dtype)
 
     def _times(self, x: Tensor, weight: Tensor) -> Tensor:
         return self.products(x, weight) if self.products else linear(x, weight)

@@ -46,7 +46,7 @@ def degree_features(
             starts, stops = line.span(nodes, moments)
             degrees, ages = line.degree(nodes, starts, stops), np.full(len(nodes), 2, np.float32)
             heard = stops > starts
-            ages[heard] = log_age(moments[heard] - line.times[stops[heard] - 1])
+            ages[heard] = log_age(moments[heard] - line.times.take(stops[heard] - 1))
             columns.append(ages[:, None])
         else:
             degrees = (stored.in_degree if is_incoming else stored.out_degree).take(nodes)

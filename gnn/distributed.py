@@ -15,6 +15,7 @@ class Ranks:
     rank: int = 0
     size: int = 1
     device: torch.device = torch.device("cpu")  # noqa: RUF009
+    sharded: bool = False  # each holds only its part of the graph
 
     def share(self, items: np.ndarray) -> np.ndarray:
         """This rank's consecutive part of `items`. Parts differ by one at most, and may be empty."""

@@ -26,7 +26,9 @@ class Examples:
 
     def sample(self, count: int) -> "Examples":
         """At most this many, chosen by their keys."""
-        rows = np.sort(lowest(self.keys, count))
+        return self.take(np.sort(lowest(self.keys, count)))
+
+    def take(self, rows: np.ndarray) -> "Examples":
         columns: list[Any] = [getattr(self, field.name) for field in fields(self)]
         columns = [column if column is None else column[rows] for column in columns]
         return Examples(*columns)
@@ -56,11 +58,12 @@ class Batches:
     def __len__(self) -> int:
         return -(-len(self.examples) // self.size)
 
-    def epoch(self, epoch: int, ranks: Ranks) -> Iterator[Share]:
+    def epoch(self, epoch: int, ranks: Ranks, first_step: int = 0) -> Iterator[Share]:
         examples = self.examples
         order = np.argsort(mix(examples.keys ^ salt(self.seed, epoch)))
         # Batches of equal size: a last batch of a few examples would take a full, noisy step.
-        for step, rows in enumerate(np.array_split(order, len(self)) if len(self) else []):
+        batches = np.array_split(order, len(self)) if len(self) else []
+        for step, rows in enumerate(batches[first_step:], first_step):
             step_salt, everyone = salt(self.seed, epoch, step), examples.nodes[rows]
             # Stored order follows partitions, so each rank's share comes from the same few of them.
             places = ranks.share(np.argsort(rows))

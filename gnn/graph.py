@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gnn.schema import GRAPH, Relation, Schema, membership
+from gnn.spread import Spread
 from gnn.timeline import Timeline
 
 
@@ -29,7 +30,7 @@ class Adjacency:
 
 @dataclass(frozen=True)
 class Graph:
-    """Arrays by node type and by relation, in memory or mapped from disk.
+    """Arrays by node type and by relation, in memory, mapped from disk, or `Spread` over the ranks.
 
     A node's key is a hash of its user's id. Random draws follow keys and never positions, so they
     don't change when the nodes are renumbered.
@@ -47,6 +48,10 @@ class Graph:
         )
         timed = tuple(relation for relation, edges in self.adjacency.items() if edges.incoming)
         return Schema(widths, tuple(self.adjacency), tuple(edge_widths), timed)
+
+    @property
+    def is_spread(self) -> bool:
+        return any(isinstance(edges.indices, Spread) for edges in self.adjacency.values())
 
     @property
     def num_edges(self) -> int:

@@ -1,7 +1,7 @@
 """One hop over every relation: (source states) -> (destination states)."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from gnn.arrays import Array, rows_of, send, split_head, take
 from gnn.block import Block
 from gnn.graph import Graph
 from gnn.hashing import mix
+from gnn.held_rows import HeldRows
 from gnn.kernels.edges import Edges
 from gnn.placement import Features, HotRows
 from gnn.sampling.neighbours import Drawn
@@ -20,6 +21,7 @@ from gnn.sampling.search import Hidden
 from gnn.schema import Relation, Slot
 
 States = dict[Slot, Tensor]
+_NOBODY = np.empty(0, np.int32)
 
 
 @dataclass
@@ -38,6 +40,7 @@ class Hop:
     hidden: Mapping[Relation, Hidden]
     device: torch.device
     salt: Array
+    held: dict[str, np.ndarray] = field(default_factory=dict)  # the destinations' places in `HeldRows`
 
     def nodes(self, node_type: str) -> Array:
         """The sources or, of a fused type, the destinations."""
@@ -67,7 +70,7 @@ class Hop:
             drawn,
             self.hidden.get(relation),
             self.salt,
-            src not in self.sources,
+            None if src in self.sources else nodes,
         )
 
     def read(self, tables: Features) -> States:
@@ -81,11 +84,26 @@ class Hop:
                 states[slot] = self._rows(table, self.sources[slot.owner])
             elif isinstance(table, Tensor):
                 states[slot] = table
+            elif isinstance(table, HeldRows):
+                states[slot] = self._hold(slot.owner, table)
         return states
 
-    def _rows(self, table: Tensor | HotRows, ids: Array) -> Tensor:
-        return (
-            send(rows_of(table, ids), self.device) if isinstance(table, Tensor) else table.rows(ids)
+    def _hold(self, node_type: str, held: HeldRows) -> Tensor:
+        """Fetches a fused type's remote rows, and points the blocks at the table that now has them."""
+        blocks = [block for relation, block in self.blocks.items() if relation.src == node_type]
+        parts = [self.destinations.get(node_type, _NOBODY), *(block.drawn.neighbours for block in blocks)]
+        table, rows = held.hold(np.concatenate(parts))
+        self.held[node_type], *sources = np.split(
+            rows, np.cumsum([len(part) for part in parts[:-1]], dtype=int)
+        )
+        for block, indices in zip(blocks, sources, strict=True):
+            block.edges = Edges(block.edges.indptr, torch.from_numpy(indices), len(table))
+            block.fused_rows = self.held[node_type]
+        return table
+
+    def _rows(self, table: Tensor | HotRows | HeldRows, ids: Array) -> Tensor:
+        return send(
+            rows_of(table, ids) if isinstance(table, Tensor) else table.rows(ids), self.device
         ).float()
 
     # A state from an earlier hop has more rows than this hop needs, and the ones it needs come first.
@@ -100,7 +118,7 @@ class Hop:
         """The destinations' rows of a state."""
         ids = self.destinations[node_type]
         if node_type not in self.sources:
-            return rows_of(x, ids, kernels.working_type(x))
+            return rows_of(x, self.held.get(node_type, ids), kernels.working_type(x))
         return x if len(x) == len(ids) else x[: len(ids)]
 
     def split(self, node_type: str, x: Tensor) -> tuple[Tensor, Tensor]:

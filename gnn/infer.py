@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from gnn.distributed import Ranks
 from gnn.examples import Batches
@@ -65,11 +66,15 @@ def whole_tables(states: States) -> Source:
 
 
 @torch.no_grad()
-def evaluate_states(model: Model, source: Source, batches: Batches) -> dict[str, float]:
+def outputs_and_labels(model: Model, source: Source, batches: Batches) -> tuple[Tensor, Tensor]:
     outputs, labels = [], []
     for share in batches.epoch(0, Ranks()):
         states, rows = source(share.ends, share.times)
         inputs = None if share.inputs is None else torch.from_numpy(share.inputs).float()
         outputs.append(model.read_out(states, [torch.from_numpy(np.array(end)) for end in rows], inputs))
         labels.append(torch.from_numpy(share.labels))
-    return evaluate(model.spec.objective, torch.cat(outputs), torch.cat(labels))
+    return torch.cat(outputs), torch.cat(labels)
+
+
+def evaluate_states(model: Model, source: Source, batches: Batches) -> dict[str, float]:
+    return evaluate(model.spec.objective, *outputs_and_labels(model, source, batches))

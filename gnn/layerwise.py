@@ -1,6 +1,8 @@
 """Inference for every node, one step at a time, walking the nodes in stored order a bounded chunk at once."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -10,28 +12,39 @@ from torch import Tensor
 from gnn.arrays import fetch, send, shared
 from gnn.distributed import Ranks
 from gnn.graph import Graph, row_ranges
+from gnn.held_rows import HeldRows
 from gnn.hop import Hop
 from gnn.kernels.dense import linear
 from gnn.model import Model
 from gnn.options import ALL_NEIGHBOURS
-from gnn.placement import Features, Placed
+from gnn.placement import Features, Placed, is_in_place
 from gnn.sampling.neighbours import Drawn
 from gnn.sampling.sampler import Fanouts, Sampler
 from gnn.schema import Relation, Slot
+from gnn.spread import Spread
 from gnn.steps import Step
 
 CHUNK_EDGES = 1 << 20
 _CHUNK_VALUES = 1 << 22
+_ROW_COST = 32  # edges
 _GPU_CHUNKS = 32  # times as large
 
 
 class Tables(Protocol):
-    """Where states live that don't fit in memory, or that others read: a float32 table for each slot."""
+    """Where states live that don't fit in memory, or that others read: a float32 table for each slot.
+
+    Every rank creates and releases each of them.
+    """
+
+    finished: int  # how many steps an earlier attempt has left in them
 
     def create(self, slot: Slot, shape: tuple[int, int]) -> None: ...
     def write(self, slot: Slot, start: int, rows: np.ndarray) -> None: ...
-    def read(self, slot: Slot) -> np.ndarray: ...
+    def read(self, slot: Slot, rows: range | None = None) -> np.ndarray: ...
     def release(self, slot: Slot) -> None: ...
+
+    def settle(self, step: int, written: Mapping[Slot, range]) -> None:
+        """Returns once every rank has written its rows."""
 
 
 class _Room:
@@ -40,7 +53,7 @@ class _Room:
     def __init__(self, tables: Tables, device: torch.device, budget: int) -> None:
         self.tables, self.device, self.budget = tables, device, budget
         self._held: dict[Slot, Tensor] = {}
-        self._owned: set[Slot] = set()
+        self._private: set[Slot] = set()
 
     def _fits(self, shape: tuple[int, ...]) -> bool:
         return 4 * shape[0] * shape[1] <= self.budget - sum(table.nbytes for table in self._held.values())
@@ -48,8 +61,9 @@ class _Room:
     def create(self, slot: Slot, shape: tuple[int, int], is_private: bool) -> None:
         if not (is_private and self._fits(shape)):
             self.tables.create(slot, shape)
-            self._owned.add(slot)
-        elif self.device.type == "cpu":  # NumPy asks for huge pages, which scattered reads need
+            return
+        self._private.add(slot)
+        if self.device.type == "cpu":  # NumPy asks for huge pages, which scattered reads need
             self._held[slot] = torch.from_numpy(np.empty(shape, np.float32))
         else:
             self._held[slot] = torch.empty(shape, device=self.device)
@@ -70,8 +84,9 @@ class _Room:
 
     def release(self, slot: Slot) -> None:
         self._held.pop(slot, None)
-        if slot in self._owned:
-            self._owned.remove(slot)
+        if slot in self._private:
+            self._private.remove(slot)
+        else:
             self.tables.release(slot)
 
 
@@ -98,16 +113,40 @@ class _Products:
 
 
 def _chunks(
-    graph: Graph, step: Step, max_edges: int, values: int, is_fused: bool
-) -> Iterator[tuple[str, range]]:
+    graph: Graph, step: Step, max_edges: int, values: int, is_fused: bool, ranks: Ranks
+) -> Iterator[tuple[str, list[range]]]:
+    """For each type, this rank's consecutive chunks. In a spread graph all ranks get equally many."""
     widest = max(*step.writes.values(), *graph.schema.widths.values(), 64)
     if not is_fused:  # then each edge may bring a row of its own
         max_edges = min(max_edges, max(1, 8 * values // widest))
     for name in dict.fromkeys(slot.node_type for slot in step.writes):
         incoming = (graph.adjacency[relation].indptr for relation in step.relations if relation.dst == name)
-        indptr = sum(incoming, np.zeros(graph.num_nodes(name) + 1, np.int64))
-        for start, stop in row_ranges(indptr, max_edges, max(1, values // widest)):
-            yield name, range(start, stop)
+        indptr, own = sum(incoming, np.zeros(graph.num_nodes(name) + 1, np.int64)), _own(graph, name)
+        if own is None:
+            work = indptr + np.arange(len(indptr)) * _ROW_COST
+            own = range(
+                *np.searchsorted(work, work[-1] * np.array([ranks.rank, ranks.rank + 1]) // ranks.size)
+            )
+        ranges = row_ranges(indptr[own.start : own.stop + 1], max_edges, max(1, values // widest))
+        chunks = [range(own.start + start, own.start + stop) for start, stop in ranges]
+        if graph.is_spread:
+            chunks += [range(own.stop, own.stop)] * (max(ranks.gather(len(chunks))) - len(chunks))
+        yield name, chunks
+
+
+def _own(graph: Graph, name: str) -> range | None:
+    """In a spread graph, this rank's nodes."""
+    features: object = graph.features[name]
+    return features.own if isinstance(features, Spread) else None
+
+
+def _read(room: _Room, graph: Graph, slot: Slot) -> Tensor | HeldRows:
+    like: object = graph.features[slot.node_type]
+    if not isinstance(like, Spread):
+        return room.read(slot)
+    table = room.tables.read(slot, _rows(graph, slot.owner, like.own))
+    # An edge's state is read only by its own destination.
+    return shared(table) if isinstance(slot.owner, Relation) else HeldRows(replace(like, local=table))
 
 
 def _rows(graph: Graph, owner: str | Relation, nodes: range) -> range:
@@ -141,6 +180,19 @@ def _write(room: _Room, graph: Graph, hop: Hop, nodes: range, states: Mapping[Sl
         room.write(slot, places.start, rows)
 
 
+def _hop(
+    placed: Placed, sampler: Sampler, fanouts: Fanouts, is_fused: bool, moment: int | None, depth: int,
+    products: _Products, name: str, nodes: range,
+) -> Hop:  # fmt: skip
+    graph = placed.graph
+    if is_fused and set(fanouts.values()) == {ALL_NEIGHBOURS} and moment is None and not graph.is_spread:
+        return _whole_hop(placed, name, nodes, fanouts, products)
+    seeds, times = {name: np.arange(nodes.start, nodes.stop)}, {}
+    if moment is not None:
+        times = {name: np.full(len(nodes), moment)}
+    return sampler.sample(seeds, [fanouts], 0, graph.keys if is_fused else (), None, times, depth)[0]
+
+
 @torch.no_grad()
 def infer_layerwise(
     model: Model,
@@ -152,49 +204,55 @@ def infer_layerwise(
     moment: int | None = None,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
     max_edges: int = CHUNK_EDGES,
+    is_private: bool = True,
 ) -> None:
-    """Leaves the states in `keep` in `tables`, and no others. The ranks share each step's chunks.
+    """Leaves the states in `keep` in `tables`, and no others. Each rank computes a range of the nodes.
 
-    `budget` is the bytes of the device's memory that states may take. A timed graph needs a `moment`.
+    `budget` is the bytes of the device's memory that states may take. Unless they are private, they go to
+    `tables` all the same. A timed graph needs a `moment`.
     """
     graph, device = placed.graph, ranks.device
     encoder, (kind, plan) = model.to(device).eval().encoder, model.scoring
     steps, larger = [encoder.complete, *encoder.steps], _GPU_CHUNKS if device.type == "cuda" else 1
     sampler = Sampler(graph, device, kind, nested=model.spec.options.kind == "graphnet")
     room, states, written = _Room(tables, device, budget), Features(placed.features), set[Slot]()
-    for number, (step, fanouts) in enumerate(zip(steps, [{}, *reversed(plan)], strict=True)):
-        for slot, width in step.writes.items() if ranks.rank == 0 else ():
+
+    def compute(number: int, step: Step, fanouts: Fanouts) -> None:
+        for slot, width in step.writes.items():
             count = len(_rows(graph, slot.owner, range(graph.num_nodes(slot.node_type))))
-            room.create(slot, (count, width), is_private=ranks.size == 1 and slot not in keep)
-        ranks.wait()
+            room.create(slot, (count, width), is_private and ranks.size == 1 and slot not in keep)
         inputs, products = (
             {slot: states[slot] for slot in step.reads if slot in states},
             _Products(room, ranks),
         )
-        is_fused = step.fusable and all(
-            isinstance(table, Tensor) and table.device.type == device.type for table in inputs.values()
-        )
-        is_whole = is_fused and fanouts and set(fanouts.values()) == {ALL_NEIGHBOURS} and moment is None
-        chunks = list(_chunks(graph, step, larger * max_edges, larger * _CHUNK_VALUES, is_fused))
-        mine = ranks.share(np.arange(len(chunks)))
-        for done, (name, nodes) in enumerate(chunks[place] for place in mine):
-            if is_whole:
-                hop = _whole_hop(placed, name, nodes, fanouts, products)
-            else:
-                seeds, fused = {name: np.arange(nodes.start, nodes.stop)}, graph.keys if is_fused else ()
-                times = {} if moment is None else {name: np.full(len(nodes), moment)}
-                [hop] = sampler.sample(seeds, [fanouts], 0, fused, None, times, len(plan) - number)
+        is_fused = step.fusable and all(is_in_place(table, device) for table in inputs.values())
+        # One table at a time can be held for a type.
+        is_fused &= not graph.is_spread or len({slot.owner for slot in inputs}) == len(inputs)
+        hop_for = partial(_hop, placed, sampler, fanouts, is_fused, moment, len(plan) - number, products)
+        by_type = dict(_chunks(graph, step, larger * max_edges, larger * _CHUNK_VALUES, is_fused, ranks))
+        mine = [(name, nodes) for name, chunks in by_type.items() for nodes in chunks]
+        for done, (name, nodes) in enumerate(mine, 1):
+            hop = hop_for(name, nodes)
             _write(room, graph, hop, nodes, step(hop, hop.read(inputs)))
-            on_progress(
-                100 * max(number - 1, 0) + 100 * bool(number) * (done + 1) // len(mine), 100 * len(plan)
-            )
-        ranks.wait()
+            on_progress(100 * max(number - 1, 0) + 100 * bool(number) * done // len(mine), 100 * len(plan))
+        spans = {name: range(chunks[0].start, chunks[-1].stop) for name, chunks in by_type.items() if chunks}
+        for slot in products.known:
+            room.release(slot)
+        tables.settle(
+            number,
+            {slot: _rows(graph, slot.owner, spans.get(slot.node_type, range(0))) for slot in step.writes},
+        )
+
+    for number, (step, fanouts) in enumerate(zip(steps, [{}, *reversed(plan)], strict=True)):
+        if number >= tables.finished:
+            compute(number, step, fanouts)
+        written |= set(step.writes)
         wanted = {slot for later in steps[number + 1 :] for slot in later.reads}
-        written |= {*step.writes, *products.known}
         for slot in written - wanted - set(keep):
             written.remove(slot)
             states.pop(slot, None)
             room.release(slot)
-        inputs.clear()
-        products.known.clear()
-        states |= {slot: room.read(slot) for slot in step.writes if slot in wanted}
+        for slot in step.writes:
+            states.pop(slot, None)
+        if number + 1 >= tables.finished:
+            states |= {slot: _read(room, graph, slot) for slot in (written & wanted) - set(states)}

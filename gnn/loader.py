@@ -1,6 +1,6 @@
 """Mini-batches of examples with their sampled hops."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -165,15 +165,14 @@ class Loader:
         inputs = order["inputs"].float() if "inputs" in order else None
         return Batch(hops, hops[0].read(self._features), rows, inputs, order["labels"], order["weight"])
 
-    def epoch(self, epoch: int) -> Iterator[Batch | Order]:
-        shares, device = self.batches.epoch(epoch, self.ranks), self.ranks.device
+    def epoch(self, epoch: int, first_step: int = 0) -> Iterator[Batch | Order]:
+        shares, device = self.batches.epoch(epoch, self.ranks, first_step), self.ranks.device
         if self._on_device:
             return map(self._order, shares)
-        return (
-            _one_ahead(map(self._batch, shares), device)
-            if device.type == "cuda"
-            else map(self._batch, shares)
-        )
+        batches = map(self._batch, shares)
+        if device.type == "cuda":
+            return _one_ahead_on_gpu(batches, device)
+        return _one_ahead(lambda: next(batches, None)) if self._sampler.graph.is_spread else batches
 
 
 def _takes_padding(model: Model) -> bool:
@@ -183,20 +182,29 @@ def _takes_padding(model: Model) -> bool:
     return not (is_unusual or options.normalize == "batch" or model.spec.graph.counted)
 
 
-def _one_ahead(batches: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
-    """A thread samples and copies the next batch, on a stream of its own, while the GPU works on this one."""
-    stream = torch.cuda.Stream(device)
+def _one_ahead(
+    fetch: Callable[[], Batch | None], hand_over: Callable[[], None] = lambda: None
+) -> Iterator[Batch]:
+    """A thread prepares the next batch while this one is worked on."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(fetch)
+        while batch := coming.result():
+            hand_over()
+            coming = pool.submit(fetch)
+            yield batch
+
+
+def _one_ahead_on_gpu(batches: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
+    """Its copies have a stream of their own."""
+    stream, current = torch.cuda.Stream(device), torch.cuda.current_stream(device)
 
     def fetch() -> Batch | None:
         with torch.cuda.stream(stream):
             return next(batches, None)
 
-    with ThreadPoolExecutor(1) as pool:
-        current = torch.cuda.current_stream(device)
-        stream.wait_stream(current)
-        coming = pool.submit(fetch)
-        while batch := coming.result():
-            current.wait_stream(stream)
-            stream.wait_stream(current)  # the memory of earlier batches may then be used again
-            coming = pool.submit(fetch)
-            yield batch
+    def hand_over() -> None:
+        current.wait_stream(stream)
+        stream.wait_stream(current)  # the memory of earlier batches may then be used again
+
+    stream.wait_stream(current)
+    return _one_ahead(fetch, hand_over)

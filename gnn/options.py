@@ -193,7 +193,8 @@ class TrainOptions(Options):
     weight_decay: NonNegativeFloat | None = None
     patience: PositiveInt = 20
     metric: Metric | None = None
-    ranks: PositiveInt = 1
+    ranks: PositiveInt | None = None
+    checkpoint_every: Duration = timedelta(minutes=10)
     seed: Seed = 0
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     device: Literal["auto", "cpu", "cuda"] = "auto"

@@ -9,10 +9,13 @@ from torch import Tensor
 
 from gnn.arrays import send, shared
 from gnn.graph import Adjacency, Graph
+from gnn.held_rows import HeldRows
 from gnn.schema import FEATURES, Slot
+from gnn.spread import Spread
 
 _SHARE = 0.6  # of the GPU's free memory. Steps need the rest.
 _BLOCK_VALUES = 1 << 24
+_HOT_SHARE = 0.25  # of a rank's own rows, in a spread graph
 
 
 class HotRows:
@@ -36,7 +39,13 @@ class HotRows:
         return rows.index_copy_(0, send(cold, device), send(staged, device))
 
 
-Features = dict[Slot, Tensor | HotRows]
+Features = dict[Slot, Tensor | HotRows | HeldRows]
+
+
+def is_in_place(table: Tensor | HotRows | HeldRows, device: torch.device) -> bool:
+    if isinstance(table, HeldRows):
+        return device.type == "cpu"
+    return isinstance(table, Tensor) and table.device.type == device.type
 
 
 @dataclass(frozen=True)
@@ -49,7 +58,7 @@ class Placed:
     @property
     def in_place(self) -> set[str]:
         """The types whose rows kernels can read where they are."""
-        return {slot.node_type for slot, table in self.features.items() if isinstance(table, Tensor)}
+        return {slot.node_type for slot, table in self.features.items() if is_in_place(table, self.device)}
 
 
 def _arrays(edges: Adjacency) -> dict[str, np.ndarray]:
@@ -62,12 +71,22 @@ def device_budget(device: torch.device) -> int:
     return int(_SHARE * (torch.cuda.mem_get_info(device)[0] + cached))
 
 
+def _demand(graph: Graph, name: str) -> np.ndarray:
+    """A row is read about as often as its node sends."""
+    sent = (edges.out_degree for relation, edges in graph.adjacency.items() if relation.src == name)
+    return sum(sent, np.zeros(graph.num_nodes(name), np.float32))
+
+
 def place(graph: Graph, device: torch.device, budget: int | None = None) -> Placed:
     """`budget` is in bytes. On the CPU with none, the arrays are used where they are."""
-    if budget is None and device.type != "cuda":
-        return Placed(
-            graph, device, {Slot(name, FEATURES): shared(rows) for name, rows in graph.features.items()}
-        )
+    if graph.is_spread or (budget is None and device.type != "cuda"):
+        tables: Features = {
+            Slot(name, FEATURES): HeldRows(rows, _demand(graph, name), _HOT_SHARE)
+            if isinstance(rows, Spread)
+            else shared(rows)
+            for name, rows in graph.features.items()
+        }
+        return Placed(graph, device, tables)
     budget = device_budget(device) if budget is None else budget
     size, features = sum(rows.nbytes for rows in graph.features.values()), Features()
 
@@ -77,10 +96,10 @@ def place(graph: Graph, device: torch.device, budget: int | None = None) -> Plac
     for name, rows in graph.features.items():
         if size <= budget or not len(rows):
             features[Slot(name, FEATURES)] = upload(rows)
-        else:  # a row is read about as often as its node sends
-            sent = (edges.out_degree for relation, edges in graph.adjacency.items() if relation.src == name)
-            demand = sum(sent, np.zeros(len(rows), np.float32))
-            features[Slot(name, FEATURES)] = HotRows(rows, demand, len(rows) * budget // size, device)
+        else:
+            features[Slot(name, FEATURES)] = HotRows(
+                rows, _demand(graph, name), len(rows) * budget // size, device
+            )
     size += sum(array.nbytes for edges in graph.adjacency.values() for array in _arrays(edges).values())
     if size + sum(keys.nbytes for keys in graph.keys.values()) > budget or graph.schema.timed:
         return Placed(graph, device, features)

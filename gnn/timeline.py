@@ -6,6 +6,7 @@ import numpy as np
 from numba import njit, prange
 
 from gnn.intrinsics import prefetch
+from gnn.spread import beside_edges, local
 
 SECOND = 1_000_000  # times are microseconds since 1970, in UTC
 _LANES = 32
@@ -44,11 +45,15 @@ class Timeline:
 
     def span(self, nodes: np.ndarray, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where each node's edges up to its moment, that one included, start and stop."""
+        starts, stops = beside_edges(self.times, self.indptr, nodes, self._span, nodes, moments)
+        return starts, stops
+
+    def _span(self, nodes: np.ndarray, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         starts = self.indptr.take(nodes)
         stops = starts.copy()
-        _advance(self.times, moments, stops, self.indptr.take(nodes + 1))
+        _advance(local(self.times), moments, stops, self.indptr.take(nodes + 1))
         if self.window is not None:
-            _advance(self.times, moments - self.window, starts, stops)
+            _advance(local(self.times), moments - self.window, starts, stops)
         return starts, stops
 
     def degree(self, nodes: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
@@ -56,7 +61,9 @@ class Timeline:
         if self.totals is None or not len(self.totals):
             return (stops - starts).astype(np.float32)
         first = self.indptr.take(nodes)
-        before, through = (np.where(end > first, self.totals.take(end - 1), 0) for end in (starts, stops))
+        before, through = (
+            np.where(end > first, self.totals.take((end - 1).clip(min=0)), 0) for end in (starts, stops)
+        )
         return (through - before).astype(np.float32)
 
     def degree_at(self, nodes: np.ndarray, moments: np.ndarray) -> np.ndarray:

@@ -39,6 +39,7 @@ class History:
 
     epochs: list[dict[str, float]] = field(default_factory=list)
     best: int = 0
+    steps: int = 0  # taken since the last finished epoch
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def evaluation_batches(spec: ModelSpec, examples: Examples, whole: Graph, size: 
 
 
 class Trainer:
-    """Adam with early stopping. `state` and `history` after any epoch are enough to resume exactly."""
+    """Adam with early stopping. `state` and `history` after any step are enough to resume exactly."""
 
     def __init__(
         self,
@@ -114,7 +115,8 @@ class Trainer:
         self._val_loader = Loader(
             model.eval(), placed, validation, None if exact else fanouts, ranks, sampler.kind
         )
-        self._val_batches = list(self._val_loader.epoch(0)) if exact and len(validation) == 1 else None
+        is_reusable = exact and len(validation) == 1 and not graph.is_spread
+        self._val_batches = list(self._val_loader.epoch(0)) if is_reusable else None
         negatives = None
         if spec.level == "link" and isinstance(spec.target, Relation):
             negatives = Negatives(data.known, spec.target, sampler.negatives, sampler.negatives_per_link)
@@ -181,10 +183,13 @@ class Trainer:
         history, options = self.history, self.options
         while (epoch := len(history.epochs)) < options.epochs and epoch - history.best <= options.patience:
             started, loss = time.perf_counter(), torch.zeros((), device=self.ranks.device)
-            for batch in self.loader.epoch(epoch):
+            seen = len(self.loader.batches.examples) * (1 - history.steps / len(self.loader))
+            for batch in self.loader.epoch(epoch, history.steps):
                 loss += self.step(batch)
-                on_step()
-            figures = {"train_loss": sum(self.ranks.gather(loss.item())) / len(self.loader.batches.examples)}
+                history.steps = (history.steps + 1) % len(self.loader)
+                if history.steps:  # the last step is reported with its epoch
+                    on_step()
+            figures = {"train_loss": sum(self.ranks.gather(loss.item())) / seen}
             figures |= {f"val_{name}": value for name, value in self.validate().items()}
             if not all(map(math.isfinite, figures.values())):
                 raise DivergedError(f"the loss is not finite in epoch {epoch + 1}")
@@ -214,12 +219,15 @@ class Trainer:
         }
 
     def restore(self, state: dict[str, Tensor], history: History) -> None:
+        """A state with only the `model` group is a warm start."""
         weights = {
-            group: {name: state[f"{group}/{name}"] for name in self.model.state_dict()}
+            group: {
+                key.partition("/")[2]: value for key, value in state.items() if key.startswith(f"{group}/")
+            }
             for group in ("model", "best")
         }
         self.model.load_state_dict(weights["model"])
         self.best_weights, self.history = weights["best"], history
         for group, values in self._optimizer_state.items():
             for name, value in values.items():
-                value.copy_(state[f"{group}/{name}"])
+                value.copy_(state.get(f"{group}/{name}", value))

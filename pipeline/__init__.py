@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pipeline.errors import RunError, UserError
 
 if TYPE_CHECKING:
-    from pipeline.api import ingest, partition, predict, run, train
+    from pipeline.api import ingest, partition, predict, retrain, run, train
     from pipeline.config.load import load_config
     from pipeline.inspection import inspect
     from pipeline.onboarding.demo import demo
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `graphmill --help` and the ranks load only what they need.
 _MODULES = {
-    **dict.fromkeys(("ingest", "partition", "train", "predict", "run"), "api"),
+    **dict.fromkeys(("ingest", "partition", "train", "predict", "run", "retrain"), "api"),
     "load_config": "config.load",
     "demo": "onboarding.demo",
     "import_graph": "onboarding.importing",
@@ -26,7 +26,7 @@ _MODULES = {
 }
 __all__ = [
     "RunError", "UserError", "demo", "import_graph", "ingest", "init", "inspect", "load_config", "open_graph",
-    "partition", "predict", "run", "train",
+    "partition", "predict", "retrain", "run", "train",
 ]  # fmt: skip
 
 

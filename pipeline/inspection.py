@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from gnn.schema import GRAPH
-from pipeline.api import Result, start
 from pipeline.config.load import ConfigSource
 from pipeline.features.dataset import Dataset
 from pipeline.features.encoders import Numbers
+from pipeline.job import Job, Result, perform
 from pipeline.stages.dataset import prepare
 from pipeline.tables.values import SPLITS
 
@@ -37,16 +37,14 @@ def _classes(dataset: Dataset) -> dict[str, int]:
     return dict(zip(labels.names, counts.tolist(), strict=True))
 
 
-def inspect(config: ConfigSource, *overrides: str) -> Result:
-    """Describe the config's store and features, building them first if need be."""
-    with start(config, overrides) as job:
-        store = job.partition()
-        dataset, view = prepare(job.config, store, job.workers)
-    sizes, widths = store.artifact.facts["partition_sizes"], view.graph().schema.widths
+def _inspect(job: Job) -> None:
+    store = job.partition()
+    dataset, view = prepare(job.config, store, job.workers)
+    sizes, widths = store.artifact.facts["partition_sizes"], view.outline().graph().schema.widths
     nodes = np.sum(
         [np.diff(facts["bounds"]) for name, facts in store.nodes.items() if name != GRAPH], axis=0
     ).tolist()
-    return job.result | {
+    job.result |= {
         "node_types": [
             {"type": name, "count": facts["count"], "id_type": facts["id_type"], "width": widths[name]}
             for name, facts in store.nodes.items()
@@ -80,3 +78,8 @@ def inspect(config: ConfigSource, *overrides: str) -> Result:
             for encoder in table.columns
         ],
     }
+
+
+def inspect(config: ConfigSource, *overrides: str) -> Result:
+    """Describe the config's store and features, building them first if need be."""
+    return perform(_inspect, config, overrides)

@@ -14,11 +14,11 @@ from gnn.examples import Batches, Examples
 from gnn.graph import Graph
 from gnn.sampling.sampler import Sampler
 from gnn.schema import Relation
-from pipeline.api import start
 from pipeline.config.load import ConfigSource
 from pipeline.errors import UserError, suggest
 from pipeline.features.dataset import Dataset
 from pipeline.features.matrices import View
+from pipeline.job import start
 from pipeline.stages.dataset import prepare
 from pipeline.tables.values import SPLITS
 

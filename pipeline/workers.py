@@ -1,22 +1,26 @@
 """Dask tasks under a memory budget, on this machine's threads or on a cluster."""
 
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass
+import tempfile
+import uuid
+from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
 import dask.threaded
-import psutil
 from dask.callbacks import Callback
 from dask.system import CPU_COUNT
 
 from pipeline import progress
 from pipeline.config.job import ClusterConfig
-from pipeline.errors import UserError
+from pipeline.errors import RunError
+from pipeline.launch.cluster import Cluster
+from pipeline.launch.shipping import pack, unpack
+from pipeline.machine import machine_memory
+from pipeline.store.remote import Remote
 
 T = TypeVar("T")
 
@@ -28,9 +32,35 @@ _MIN_TASK_MEMORY = 128 << 20
 
 @dataclass(frozen=True)
 class Workers:
-    cores: int
+    cores: int  # on one host, as `memory` is
     memory: int
-    client: Any = None
+    cluster: Cluster | None = None
+    width: int = 0  # the cluster's threads
+    remote: Remote | None = None  # where the hosts have no folder in common
+    ships: bool = False
+
+    @classmethod
+    def of(cls, config: ClusterConfig, cluster: Cluster | None = None, root: Path | None = None) -> "Workers":
+        if cluster is None:
+            memory = config.memory or machine_memory() // 2
+            return cls(config.cores or max(1, min(CPU_COUNT, memory // _MIN_TASK_MEMORY)), memory)
+        found = cluster.workers()
+        least = min(found, key=lambda worker: worker.memory / worker.threads)
+        width, remote = sum(worker.threads for worker in found), Remote.of(root) if root else None
+        return cls(config.cores or least.threads, config.memory or least.memory // 2, cluster, width, remote)
+
+    @property
+    def readers(self) -> "Workers":
+        """For tasks that read nothing in the workdir. With no common folder, what they write comes back."""
+        return replace(self, ships=self.remote is not None)
+
+    @property
+    def tasks_at_once(self) -> int:
+        return self.width if self.cluster and (self.ships or not self.remote) else self.cores
+
+    def reachable(self, scratch: Path) -> str:
+        """A folder that every task can read and write."""
+        return self.remote.url_of(scratch) if self.remote and self.ships else str(scratch)
 
     @property
     def chunk_bytes(self) -> int:
@@ -39,7 +69,7 @@ class Workers:
 
     def share_of(self, total_bytes: int) -> int:
         """A chunk size at which even a modest job gives every core a few tasks."""
-        return min(self.chunk_bytes, max(total_bytes // (4 * self.cores), 1 << 20))
+        return min(self.chunk_bytes, max(total_bytes // (4 * self.tasks_at_once), 1 << 20))
 
     def map(self, label: str, function: Callable[..., T], items: Iterable[Any], *shared: Any) -> list[T]:
         """[function(item, *shared) for item in items]. A task may run twice, so it must be idempotent."""
@@ -52,8 +82,10 @@ class Workers:
             def tick(*_: Any) -> None:
                 update(next(finished), len(items))
 
-            if self.client is not None:
-                return self._map_remotely(function, items, shared, tick)
+            if self.cluster and (self.ships or not self.remote):
+                return self._map_remotely(
+                    self.cluster.client, label, partial(_call, function, shared), items, tick
+                )
             # Arrow, NumPy and our kernels release the GIL, so threads use every core and share arrays.
             tasks = {
                 (label, number): (partial(function, item, *shared),) for number, item in enumerate(items)
@@ -63,15 +95,38 @@ class Workers:
                 return list(dask.threaded.get(tasks, list(tasks), pool=pool, callbacks=callbacks))
 
     def _map_remotely(
-        self, function: Callable[..., T], items: list[Any], shared: tuple[Any, ...], tick: Callable[[], None]
+        self,
+        client: Any,
+        label: str,
+        function: Callable[[Any], T],
+        items: list[Any],
+        tick: Callable[[], None],
     ) -> list[T]:
-        from distributed import as_completed
+        from distributed import KilledWorker, as_completed
 
-        [sent] = self.client.scatter([partial(_call, function, shared)], broadcast=True, hash=False)
-        futures = [self.client.submit(_apply, sent, partial(_identity, item), pure=False) for item in items]
-        for _ in as_completed(futures, with_results=True, loop=self.client.loop):
+        root = self.remote.root if self.remote else None
+        # The result of a task, which Dask makes again if the workers that had it are lost.
+        sent = client.submit(partial(_identity, pack(function, root) if root else function), pure=False)
+        waiting, numbers, results = iter(enumerate(items)), {}, dict[int, T]()
+        running = as_completed(loop=client.loop)
+
+        def submit(most: int) -> None:
+            for number, item in islice(waiting, most):
+                task = partial(_run_apart, pack(item, root)) if root else partial(_run, item)
+                future = client.submit(task, sent, key=f"{label.replace(' ', '-')}-{uuid.uuid4().hex}")
+                numbers[future.key] = number
+                running.add(future)
+
+        submit(2 * self.width)  # only so many, since results wait in the workers' memory
+        for future in running:
+            try:
+                result = future.result()
+            except (KilledWorker, CancelledError) as error:
+                raise RunError(f"{label} failed on the cluster: {error}") from error
+            results[numbers.pop(future.key)] = _receive(root, *result) if root else result
+            submit(1)
             tick()
-        return list(self.client.gather(futures))
+        return [results[number] for number in range(len(items))]
 
 
 def _call(function: Callable[..., T], shared: tuple[Any, ...], item: Any) -> T:
@@ -79,48 +134,26 @@ def _call(function: Callable[..., T], shared: tuple[Any, ...], item: Any) -> T:
 
 
 def _identity(item: T) -> T:
-    """Hides an item from Dask, which would otherwise look inside it for tasks."""
     return item
 
 
-def _apply(function: Callable[[Any], T], item: Callable[[], Any]) -> T:
-    return function(item())
+def _run(item: Any, function: Callable[[Any], T]) -> T:
+    return function(item)
 
 
-@contextmanager
-def connect(cluster: ClusterConfig) -> Iterator[Workers]:
-    if cluster.address is None:
-        memory = cluster.memory or _machine_memory() // 2
-        yield Workers(cluster.cores or max(1, min(CPU_COUNT, memory // _MIN_TASK_MEMORY)), memory)
-        return
-    from distributed import Client
+def _run_apart(item: bytes, function: bytes) -> tuple[bytes, dict[str, bytes]]:
+    """In an empty folder that stands for the workdir. Returns the result, and the files written."""
+    from distributed import get_worker
 
-    try:
-        client = Client(cluster.address, timeout=10, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"No Dask scheduler answers at cluster.address, {cluster.address}: {error}"
-        ) from error
-    with client:
-        workers = client.scheduler_info(n_workers=-1)["workers"].values()
-        if not workers:
-            raise UserError(
-                f"The Dask scheduler at {cluster.address} has no workers. Start some, then run again."
-            )
-        memory = cluster.memory or sum(worker["memory_limit"] or _machine_memory() for worker in workers) // 2
-        yield Workers(cluster.cores or sum(worker["nthreads"] for worker in workers), memory, client)
+    with tempfile.TemporaryDirectory(dir=get_worker().local_directory) as temporary:
+        root = Path(temporary)
+        result = unpack(function, root.joinpath)(unpack(item, root.joinpath))
+        files = (path for path in root.rglob("*") if path.is_file())
+        return pack(result, root), {str(path.relative_to(root)): path.read_bytes() for path in files}
 
 
-def spare_memory() -> int:
-    """What a process may fill, and still leave the system room for mapped files."""
-    return min(_machine_memory(), psutil.virtual_memory().available) // 2
-
-
-def _machine_memory() -> int:
-    """The smaller of the machine's memory and the container's limit.
-
-    Dask knows it too, but takes 0.3 s to import.
-    """
-    files = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
-    limits = [file.read_text().strip() for file in files if file.exists()]
-    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
+def _receive(root: Path, result: bytes, files: dict[str, bytes]) -> Any:
+    for name, data in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(data)
+    return unpack(result, root.joinpath)

@@ -150,6 +150,11 @@ def feature_tables(graph):
 
 
 class Tables(dict):
+    finished = 0
+
+    def settle(self, step, written):
+        assert all(not np.isnan(self[slot]).any() for slot in written if slot in self)
+
     def create(self, slot, shape):
         self[slot] = np.full(shape, np.nan, np.float32)
 

@@ -38,6 +38,14 @@ class Custom(nn.Module):
     def forward(self, block: Block, x: Tensor, own: Tensor) -> Tensor:
         from gnn.dgl_import import dgl
 
+        # Read even by a rank with no rows, since in a spread graph the others wait for it.
+        stored = block.graph.adjacency[block.relation]
+        values = {
+            "in_degree": block.spread(block.in_degree)[:, 0],
+            "out_degree": block.source_out_degree[:, 0],
+            **({} if block.weights is None else {"weight": block.weights[:, 0]}),
+            **({"feat": block.features} if stored.features is not None or stored.incoming else {}),
+        }
         if not len(own):
             return own.new_zeros(0, self.out_width)
         try:
@@ -47,13 +55,7 @@ class Custom(nn.Module):
                 f"{self.kind} runs on DGL's kernels, which need a CUDA build of DGL on a GPU. "
                 "Install one, or set train.device=cpu."
             ) from error
-        graph.edata["in_degree"] = block.spread(block.in_degree)[:, 0]
-        graph.edata["out_degree"] = block.source_out_degree[:, 0]
-        if block.weights is not None:
-            graph.edata["weight"] = block.weights[:, 0]
-        stored = block.graph.adjacency[block.relation]
-        if stored.features is not None or stored.incoming:
-            graph.edata["feat"] = block.features
+        graph.edata.update(values)
         # The products are copies: we overwrite outputs and gradients that the user's layer may share.
         out = self.layer(graph, (x * 1, own)).flatten(1)
         if out.shape != (len(own), self.out_width):

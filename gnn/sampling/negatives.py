@@ -1,40 +1,14 @@
 """Pairs that are not links: each positive keeps its source, and gets other destinations."""
 
 import numpy as np
-from numba import njit
 
 from gnn.graph import Graph
-from gnn.hashing import draw, mix, unit
-from gnn.sampling.search import first_edge
+from gnn.hashing import below, draw, mix, unit
+from gnn.sampling.search import find_edges
 from gnn.schema import Relation
 
 _TRIES = 32
 _POOL = 2048
-
-
-@njit(cache=True)
-def _pick(
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    keys: np.ndarray,
-    within_type: bool,
-    src: np.ndarray,
-    streams: np.ndarray,
-    pool: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    for row in range(len(src)):
-        counter = 0
-        for column in range(out.shape[1]):
-            for _ in range(_TRIES):
-                other = pool[np.int64(unit(draw(streams[row], counter)) * len(pool))]
-                counter += 1
-                if (
-                    not (within_type and other == src[row])
-                    and first_edge(indptr, indices, keys, src[row], other) < 0
-                ):
-                    out[row, column] = other
-                    break
 
 
 class Negatives:
@@ -61,18 +35,15 @@ class Negatives:
 
     def draw(self, pairs: np.ndarray, keys: np.ndarray, salt: int) -> np.ndarray:
         """[pairs, count] destinations, with -1 where a source has links to nearly all."""
-        stored, relation = self.known.adjacency[self.relation], self.relation
-        src, dst = np.ascontiguousarray(pairs.T)
-        out = np.full((len(pairs), self.count), -1, np.int32)
-        within_type, source_keys = relation.src == relation.dst, self.known.keys[relation.src]
-        _pick(
-            stored.indptr,
-            stored.indices,
-            source_keys,
-            within_type,
-            src,
-            mix(keys ^ salt),
-            self._pool(dst, salt),
-            out,
-        )
-        return out
+        pool, streams, relation = self._pool(pairs[:, 1], salt), mix(keys ^ salt), self.relation
+        out, waiting = np.full(len(pairs) * self.count, -1, np.int32), np.arange(len(pairs) * self.count)
+        for turn in range(_TRIES):
+            rows, columns = np.divmod(waiting, self.count)
+            src = pairs[rows, 0]
+            others = pool[below(draw(streams[rows], turn * self.count + columns), len(pool))]
+            is_taken = find_edges(self.known, relation, src, others)[1] > 0
+            is_taken |= (others == src) & (relation.src == relation.dst)
+            out[waiting] = np.where(is_taken, -1, others)
+            if not len(waiting := waiting[is_taken]):
+                break
+        return out.reshape(len(pairs), self.count)

@@ -11,6 +11,7 @@ from gnn.arrays import Array
 from gnn.graph import Adjacency
 from gnn.hashing import below, draw, mix, unit
 from gnn.intrinsics import prefetch
+from gnn.spread import Spread, beside_edges, local
 
 _AHEAD = 16
 _GROUP = 256
@@ -64,7 +65,6 @@ def _lowest(
     starts: np.ndarray,
     degrees: np.ndarray,
     streams: np.ndarray,
-    offsets: np.ndarray,
     out: np.ndarray,
     gaps: np.ndarray,
     indices: np.ndarray,
@@ -79,10 +79,10 @@ def _lowest(
     """
     for group in prange((len(starts) + _GROUP - 1) // _GROUP):
         rows = range(group * _GROUP, min(group * _GROUP + _GROUP, len(starts)))
-        most = 1 + max([offsets[row + 1] - offsets[row] for row in rows])
+        most = 1 + out.shape[1]
         priorities, chosen = np.empty(most), np.empty(most, np.int64)
         for row in rows:
-            wanted, held = int(offsets[row + 1] - offsets[row]), 0
+            wanted, held = min(out.shape[1], degrees[row]), 0
             for position in range(degrees[row]):
                 edge, priority = _stored_id(starts[row] + position, gaps), 0.0
                 if wanted < degrees[row] and len(weights):
@@ -97,19 +97,24 @@ def _lowest(
                         slot -= 1
                     priorities[slot], chosen[slot], held = priority, starts[row] + position, held + 1
             for slot in range(wanted):
-                out[offsets[row] + slot] = chosen[slot]
+                out[row, slot] = chosen[slot]
             thresholds[row] = priorities[wanted] if wanted < degrees[row] else np.inf
 
 
 @njit(parallel=True, nogil=True, cache=True)
-def _look_up(indices: np.ndarray, gaps: np.ndarray, edge_ids: np.ndarray, neighbours: np.ndarray) -> None:
+def _look_up(indices: np.ndarray, edge_ids: np.ndarray) -> np.ndarray:
     """A loop of its own, in which many cache misses overlap."""
-    if len(gaps):
-        for edge in prange(len(edge_ids)):
-            edge_ids[edge] = _stored_id(edge_ids[edge], gaps)
+    neighbours = np.empty(len(edge_ids), np.int32)
     for edge in prange(len(edge_ids)):
         prefetch(indices, edge_ids[np.minimum(np.int64(edge) + _AHEAD, len(edge_ids) - 1)])
         neighbours[edge] = indices[edge_ids[edge]]
+    return neighbours
+
+
+@njit(parallel=True, nogil=True, cache=True)
+def _skip_gaps(edge_ids: np.ndarray, gaps: np.ndarray) -> None:
+    for edge in prange(len(edge_ids)):
+        edge_ids[edge] = _stored_id(edge_ids[edge], gaps)
 
 
 def sample_neighbours(
@@ -136,27 +141,27 @@ def sample_neighbours(
         starts, stops = starts - np.searchsorted(hidden, starts), stops - np.searchsorted(hidden, stops)
     degrees, offsets = stops - starts, np.zeros(len(nodes) + 1, np.int64)
     np.cumsum(degrees if fanout < 0 else np.minimum(degrees, fanout), out=offsets[1:])
-    edge_ids, neighbours = np.empty(offsets[-1], np.int64), np.empty(offsets[-1], np.int32)
     by_weight = stored.weights if kind == "weighted" and fanout > 0 else None
     streams = np.full(len(nodes), salt) if kind == "labor" else mix(node_keys ^ salt)
-    thresholds = np.empty(len(nodes))
     if by_weight is not None or (kind == "labor" and fanout > 0):
-        weights = np.empty(0, np.float32) if by_weight is None else by_weight
-        _lowest(
-            starts,
-            degrees,
-            streams,
-            offsets,
-            edge_ids,
-            gaps,
-            stored.indices,
-            source_keys,
-            weights,
-            thresholds,
+        weights = np.empty(0, np.float32) if by_weight is None else local(by_weight)
+
+        def choose(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            chosen, left_out = np.full((len(columns[0]), fanout), -1), np.empty(len(columns[0]))
+            _lowest(*columns, chosen, gaps, local(stored.indices), source_keys, weights, left_out)
+            return chosen, left_out
+
+        chosen, thresholds = beside_edges(
+            stored.indices, stored.indptr, nodes, choose, starts, degrees, streams
         )
+        edge_ids = chosen[chosen >= 0]
     else:
+        edge_ids = np.empty(offsets[-1], np.int64)
         _uniform(starts, degrees, streams, offsets, edge_ids)
-    _look_up(stored.indices, gaps, edge_ids, neighbours)
+    if len(gaps):
+        _skip_gaps(edge_ids, gaps)
+    indices: Array = stored.indices
+    neighbours = indices.take(edge_ids) if isinstance(indices, Spread) else _look_up(indices, edge_ids)
     if by_weight is not None:
         # A light edge that was drawn stands for the light ones that were not.
         by_weight = np.maximum(by_weight.take(edge_ids), np.repeat(1 / thresholds, np.diff(offsets))).astype(

@@ -64,6 +64,7 @@ class Sampler:
                 and fanouts == plan[depth - 1]
                 and set(fanouts.values()) <= {ALL_NEIGHBOURS}
                 and hops[-1].is_closed
+                and not self.graph.is_spread  # the other ranks may still be asking
             ):
                 blocks = {
                     relation: replace(block, salt=hop_salt) for relation, block in hops[-1].blocks.items()

@@ -1,6 +1,8 @@
 """Finding given edges, by bisection among a node's sources, and hiding them from a batch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numba import njit
@@ -8,45 +10,51 @@ from numba import njit
 from gnn.arrays import Array, search, take
 from gnn.graph import Graph
 from gnn.schema import Relation
+from gnn.spread import beside_edges, local
+
+
+@njit(inline="always")
+def _lower_bound(indices: np.ndarray, keys: np.ndarray, key: int, low: int, high: int) -> int:
+    while low < high:
+        middle = (low + high) // 2
+        if keys[indices[middle]] < key:
+            low = middle + 1
+        else:
+            high = middle
+    return low
 
 
 @njit(inline="always")
 def first_edge(indptr: np.ndarray, indices: np.ndarray, keys: np.ndarray, src: int, dst: int) -> int:
     """The id of the first edge from `src` to `dst`, or -1."""
-    low, high = indptr[dst], indptr[dst + 1]
-    while low < high:
-        middle = (low + high) // 2
-        if keys[indices[middle]] < keys[src]:
-            low = middle + 1
-        else:
-            high = middle
+    low = _lower_bound(indices, keys, keys[src], indptr[dst], indptr[dst + 1])
     return low if low < indptr[dst + 1] and indices[low] == src else -1
 
 
-@njit(cache=True)
-def _find_all(
-    indptr: np.ndarray, indices: np.ndarray, keys: np.ndarray, src: np.ndarray, dst: np.ndarray
-) -> np.ndarray:
-    found = [np.int64(0) for _ in range(0)]
-    for pair in range(len(src)):
-        edge = first_edge(indptr, indices, keys, src[pair], dst[pair])
-        while 0 <= edge < indptr[dst[pair] + 1] and indices[edge] == src[pair]:
-            found.append(edge)
-            edge += 1
-    return np.array(found)
+@njit(nogil=True, cache=True)
+def locate(
+    indptr: np.ndarray, indices: np.ndarray, keys: np.ndarray, wanted: np.ndarray, dst: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where the edges from each wanted key to its `dst` start, or would, and how many there are."""
+    firsts, counts = np.empty(len(dst), np.int64), np.zeros(len(dst), np.int64)
+    for pair in range(len(dst)):
+        stop = indptr[dst[pair] + 1]
+        first = firsts[pair] = _lower_bound(indices, keys, wanted[pair], indptr[dst[pair]], stop)
+        while first + counts[pair] < stop and keys[indices[first + counts[pair]]] == wanted[pair]:
+            counts[pair] += 1
+    return firsts, counts
 
 
-@njit(cache=True)
-def sole_edges(
-    indptr: np.ndarray, indices: np.ndarray, keys: np.ndarray, src: np.ndarray, dst: np.ndarray
-) -> np.ndarray:
-    """The id of each pair's edge, or -1 where it has none or several."""
-    found = np.empty(len(src), np.int64)
-    for pair in range(len(src)):
-        edge = first_edge(indptr, indices, keys, src[pair], dst[pair])
-        is_repeated = edge >= 0 and edge + 1 < indptr[dst[pair] + 1] and indices[edge + 1] == src[pair]
-        found[pair] = -1 if is_repeated else edge
-    return found
+def find_edges(graph: Graph, relation: Relation, src: np.ndarray, dst: np.ndarray) -> Sequence[np.ndarray]:
+    """Each pair's first edge, and how many it has."""
+    stored, keys = graph.adjacency[relation], graph.keys[relation.src]
+    answer = partial(locate, stored.indptr, local(stored.indices), keys)
+    return beside_edges(stored.indices, stored.indptr, dst, answer, keys.take(src), np.array(dst, np.int32))
+
+
+def runs(firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The numbers in each of these ranges, one range after another."""
+    return np.repeat(firsts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
 
 
 @dataclass(frozen=True)
@@ -86,12 +94,10 @@ def hide_links(graph: Graph, relation: Relation, src: np.ndarray, dst: np.ndarra
     hidden = {}
     for name, ends in searches.items():
         stored = graph.adjacency.get(name)
-        if stored and len(
-            ids := np.unique(_find_all(stored.indptr, stored.indices, graph.keys[name.src], *ends))
-        ):
-            weights = None if stored.weights is None else stored.weights[ids]
+        if stored and len(ids := np.unique(runs(*find_edges(graph, name, *ends)))):
+            weights = None if stored.weights is None else stored.weights.take(ids)
             destinations = np.searchsorted(stored.indptr, ids, side="right") - 1
             hidden[name] = Hidden(
-                ids, Losses.of(destinations, weights), Losses.of(stored.indices[ids], weights)
+                ids, Losses.of(destinations, weights), Losses.of(stored.indices.take(ids), weights)
             )
     return hidden

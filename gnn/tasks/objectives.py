@@ -112,9 +112,13 @@ class Regression(Options):
             values = np.arcsinh(values / knee)
         return cls(mean=values.mean(), deviation=values.std() or 1, knee=knee, limit=np.abs(values).max() + 1)
 
+    def encode(self, values: Tensor) -> Tensor:
+        return (
+            ((values / self.knee).asinh() if self.knee else values).sub(self.mean).div(self.deviation).float()
+        )
+
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        target = ((labels / self.knee).asinh() if self.knee else labels).sub(self.mean).div(self.deviation)
-        return functional.mse_loss(outputs[:, 0], target.float(), reduction="sum")
+        return functional.mse_loss(outputs[:, 0], self.encode(labels), reduction="sum")
 
     def decode(self, outputs: Tensor) -> tuple[np.ndarray, np.ndarray | None]:
         values = outputs[:, 0].double() * self.deviation + self.mean
@@ -171,4 +175,19 @@ def evaluate(objective: Objective, outputs: Tensor, labels: Tensor) -> dict[str,
         return {"loss": float("nan")}
     return objective.metrics(outputs, labels.numpy()) | {
         "loss": objective.loss(outputs, labels).item() / len(labels)
+    }
+
+
+def lead(objective: Objective, outputs: Tensor, labels: Tensor) -> dict[str, float]:
+    """By how much each metric beats the best constant's: in points or, for an error, as a share of it."""
+    if isinstance(objective, Classification):
+        constant = (torch.bincount(labels, minlength=objective.width) + 0.5).log()
+    elif isinstance(objective, Multilabel):
+        constant = labels.float().mean(dim=0).logit(1e-6)
+    else:
+        constant = objective.encode(labels).mean() if isinstance(objective, Regression) else torch.zeros(())
+    ours, theirs = (evaluate(objective, values, labels) for values in (outputs, constant.expand_as(outputs)))
+    return {
+        name: 1 - value / max(theirs[name], 1e-12) if name in LOWER_IS_BETTER else value - theirs[name]
+        for name, value in ours.items()
     }

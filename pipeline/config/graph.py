@@ -123,6 +123,13 @@ class LabelTable(Dated):
     time: Column | None = "time"
 
 
+class IdTable(Table):
+    """Nodes or graphs to score. Each gets its row, so none may be skipped."""
+
+    id: Column = "id"
+    bad_rows: Literal["refuse"] = "refuse"
+
+
 class GraphTable(Table):
     """A row for each of many small graphs."""
 
@@ -175,6 +182,7 @@ class GraphConfig(Options):
     partitioner: Literal["auto", "kaminpar", "streaming", "hash"] = "auto"
     max_imbalance: Annotated[float, Field(ge=1.05)] = 2.0
     feature_dtype: Literal["float32", "float16"] = "float32"
+    keep_rows: bool | None = None
 
     @model_validator(mode="after")
     def _types_fit(self) -> Self:

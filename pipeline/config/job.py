@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import (
     BeforeValidator,
@@ -11,14 +12,25 @@ from pydantic import (
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
+    field_validator,
     model_validator,
 )
 
-from gnn.options import Level, ModelOptions, Options, SamplerOptions, Seed, TrainOptions
+from gnn.options import Duration, Level, Metric, ModelOptions, Options, SamplerOptions, Seed, TrainOptions
 from gnn.schema import GRAPH, Relation
-from pipeline.config.graph import Column, Dated, EdgeTable, GraphConfig, LabelTable, Location, PairTable
+from pipeline.config.graph import (
+    Column,
+    Dated,
+    EdgeTable,
+    GraphConfig,
+    IdTable,
+    LabelTable,
+    Location,
+    PairTable,
+)
 from pipeline.config.rules import conflicts
 from pipeline.errors import suggest
+from pipeline.store.remote import local_root
 
 Fractions = tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat]
 MAX_TOP_K = 1000
@@ -100,14 +112,54 @@ class PredictConfig(Options):
     output: str = "predictions"
     as_of: Moment | None = None
     embeddings: bool = False
+    ids: IdTable | None = None
     pairs: PairTable | None = None
     top_k: Annotated[int, Field(ge=1, le=MAX_TOP_K)] | None = None
+
+
+class RetrainConfig(Options):
+    warm_start: bool = True
+    metric: Metric | None = None
+    min_gain: float = 0.0
+    max_loss: Annotated[float, Field(ge=0, le=1)] = 0.5
+    keep: PositiveInt = 3
+
+
+class ScheduleConfig(Options):
+    cron: str = "0 2 * * *"
+    timezone: str = "UTC"
+    timeout: Duration = timedelta(hours=12)
+    on_failure: tuple[str, ...] = ()
+    webhook: Annotated[str, Field(pattern=r"^https?://")] | None = None
+
+    @field_validator("cron")
+    @classmethod
+    def _valid_cron(cls, cron: str) -> str:
+        from cronsim import CronSim, CronSimError
+
+        try:
+            if len(cron.split()) != 5:
+                raise CronSimError("It needs five fields")
+            next(CronSim(cron, datetime(2000, 1, 1)))
+        except (CronSimError, StopIteration) as error:
+            raise ValueError(f"{cron!r} is no cron expression, such as '30 2 * * *'. {error}") from error
+        return " ".join(cron.split())
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            return ZoneInfo(name).key
+        except (ZoneInfoNotFoundError, ValueError, OSError) as error:
+            raise ValueError(f"{name!r} is no time zone, such as Europe/Berlin") from error
 
 
 class ClusterConfig(Options):
     address: str | None = None
     memory: Annotated[ByteSize, Field(ge=1024)] | None = None
     cores: PositiveInt | None = None
+    sharded: bool | None = None
+    timeout: Annotated[Duration, Field(ge=timedelta(seconds=3))] = timedelta(seconds=60)
 
 
 class TrackingConfig(Options):
@@ -124,6 +176,8 @@ class Config(Options):
     sampler: SamplerOptions = SamplerOptions()
     train: TrainOptions = TrainOptions()
     predict: PredictConfig = PredictConfig()
+    retrain: RetrainConfig = RetrainConfig()
+    schedule: ScheduleConfig = ScheduleConfig()
     cluster: ClusterConfig = ClusterConfig()
     tracking: TrackingConfig = TrackingConfig()
 
@@ -135,7 +189,7 @@ class Config(Options):
 
     @property
     def root(self) -> Path:
-        return Path(self.workdir)
+        return local_root(self.workdir)
 
     @property
     def target(self) -> str | Relation:

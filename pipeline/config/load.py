@@ -11,6 +11,7 @@ from ruamel.yaml import YAML, YAMLError
 
 from pipeline.config.job import Config
 from pipeline.errors import UserError, suggest
+from pipeline.store.remote import is_url, local_root
 
 ConfigSource = Config | Mapping[str, Any] | str | PathLike[str]
 
@@ -35,10 +36,14 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
     if isinstance(source, Mapping):
         from pipeline.tables.frames import save_frames
 
+        workdir = str(values.get("workdir", "work"))
+        root = (
+            local_root(workdir)
+            if is_url(workdir) and "@" not in workdir
+            else base / Path(workdir).expanduser()
+        )
         for section in ("graph", "task", "predict"):
-            save_frames(
-                values.get(section), base / Path(values.get("workdir", "work")).expanduser() / "inputs"
-            )
+            save_frames(values.get(section), root / "inputs")
     return validate(values, base)
 
 
@@ -77,7 +82,7 @@ def _override(values: Any, override: str) -> None:
         values, key = _entry(values, part, name)
         if isinstance(values, dict) and values.get(key) is None:
             values[key] = {}
-        elif isinstance(values[key], str) and key in ("nodes", "edges", "graphs", "pairs", "labels"):
+        elif isinstance(values[key], str) and key in ("nodes", "edges", "graphs", "pairs", "ids", "labels"):
             values[key] = {"path": values[key]}
         values = values[key]
     values, key = _entry(values, last, name)
@@ -125,7 +130,7 @@ def _explain(error: ValidationError) -> list[str]:
                 path = path[:-1]
             message = {"missing": "this key is required."}.get(problem["type"], problem["msg"])
             if problem["type"] not in ("missing", "value_error"):
-                message += f", not {problem['input']!r:.80}."
+                message += "." if path[-1:] == ("webhook",) else f", not {problem['input']!r:.80}."
         name = ".".join(path)
         if not any(other.startswith(f"{name}.") for other in lines):
             lines.setdefault(name, f"  {name}{': ' if name else ''}{message.removeprefix('Value error, ')}")

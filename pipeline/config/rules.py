@@ -19,11 +19,11 @@ METRICS = {
 }
 
 
-def unfit_metric(metric: str | None, objective: str | None) -> str | None:
+def unfit_metric(metric: str | None, objective: str | None, section: str = "train") -> str | None:
     allowed = METRICS[objective] if objective else (*METRICS["binary"], *METRICS["regression"])
     if metric in (None, "loss", *allowed):
         return None
-    return f"train.metric is {metric}, and this task has only loss, {', '.join(allowed)}"
+    return f"{section}.metric is {metric}, and this task has only loss, {', '.join(allowed)}"
 
 
 def _time_conflicts(config: "Config") -> Iterator[str]:
@@ -74,8 +74,9 @@ def conflicts(config: "Config") -> Iterator[str]:
     table = graph.tables.get(config.target)
     yield from _time_conflicts(config)
     yield from _type_conflicts(config)
-    if "://" in config.workdir or "://" in predict.output:
-        yield "workdir and predict.output must be folders on a file system, not URLs"
+    for url in (location for location in (config.workdir, predict.output) if "://" in location):
+        if url.startswith(("http", "file")) or "@" in url or "?" in url:
+            yield "workdir and predict.output are folders, or URLs such as s3://bucket/x with no credentials"
     inputs = [feature.name for feature in (table.features if table and not task.labels else ())] + (
         [table.weight] if isinstance(table, EdgeTable) else []
     )
@@ -111,7 +112,10 @@ def conflicts(config: "Config") -> Iterator[str]:
         yield "model.scorer, the sampler's negatives and predict.top_k apply to link tasks only"
     if predict.pairs and not isinstance(config.target, Relation):
         yield "predict.pairs applies to link and edge tasks"
+    if predict.ids and (isinstance(config.target, Relation) or predict.ids.features):
+        yield "predict.ids applies to node and graph tasks, and takes no features"
     if predict.pairs and (predict.top_k or predict.pairs.features):
         yield "predict.pairs takes neither features nor predict.top_k"
-    if problem := unfit_metric(config.train.metric, "link" if task.level == "link" else task.objective):
-        yield problem
+    for section, metric in (("train", config.train.metric), ("retrain", config.retrain.metric)):
+        if problem := unfit_metric(metric, "link" if task.level == "link" else task.objective, section):
+            yield problem

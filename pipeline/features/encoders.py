@@ -23,7 +23,7 @@ _DAY = 86_400.0
 _PERIODS = (_DAY, 7 * _DAY, 365.2425 * _DAY)
 
 
-def _matrix(column: pa.Array) -> np.ndarray:
+def as_matrix(column: pa.Array) -> np.ndarray:
     """[rows, width], with NaN where a value is missing."""
     if pa.types.is_fixed_size_list(column.type):
         width = column.type.list_size
@@ -69,10 +69,15 @@ class Numbers(Options):
     def width(self) -> int:
         return len(self.fill) + self.flags_missing + 2 * len(_PERIODS) * (self.kind == "time")
 
+    @property
+    def columns(self) -> list[object]:
+        """What each stands for."""
+        return [*range(self.width - self.flags_missing), *["missing"] * self.flags_missing]
+
     @classmethod
     def fit(cls, feature: Feature, kind: str, column: pa.Array) -> "Numbers":
-        values = _matrix(column).astype(np.float64).clip(-1e150, 1e150)
-        values[np.isinf(_matrix(column))] = np.nan
+        values = as_matrix(column).astype(np.float64).clip(-1e150, 1e150)
+        values[np.isinf(as_matrix(column))] = np.nan
         method, missing = feature.normalize or _choose(values, kind), np.isnan(values)
         values[:, missing.all(axis=0)] = 0
         if not len(values):
@@ -124,7 +129,7 @@ class Numbers(Options):
 
     def encode(self, column: pa.Array, out: np.ndarray) -> int:
         """Fills `out`, and returns how many values were imputed."""
-        values, size = _matrix(column), len(self.fill)
+        values, size = as_matrix(column), len(self.fill)
         if values.shape[1] != size:
             raise UserError(
                 f"The feature {self.name!r} has {values.shape[1]} values a row, and the model takes {size}."
@@ -164,6 +169,11 @@ class Categories(Options):
     @property
     def width(self) -> int:
         return max(len(self.vocabulary) + self.hashed, 1)
+
+    @property
+    def columns(self) -> list[object]:
+        """What each stands for."""
+        return [*self.vocabulary, *range(self.hashed)] or [None]
 
     @classmethod
     def fit(cls, feature: Feature, column: pa.Array) -> "Categories":

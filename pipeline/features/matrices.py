@@ -20,6 +20,7 @@ from pipeline.features.timelines import open_timed, write_timelines
 from pipeline.store.arrays import create_array, map_array, write_rows
 from pipeline.store.artifact import Artifact, fingerprint, publish
 from pipeline.store.graph_store import Store
+from pipeline.store.mirror import size_of
 from pipeline.store.shards import read_table
 from pipeline.workers import Workers
 
@@ -39,9 +40,24 @@ class View:
         """For a timed model, the last time in the store."""
         return self.features.facts["latest"]
 
-    def matrix(self, owner: str | Relation) -> np.ndarray | None:
-        path = self.features.path / f"{self.store.place(owner)}.npy"
-        return map_array(path) if path.exists() else None
+    def _path(self, owner: str | Relation) -> Path:
+        return self.features.path / f"{self.store.place(owner)}.npy"
+
+    def matrix(self, relation: Relation) -> Any:
+        """The edges' own features, if they have any."""
+        folder = self.subgraph.visible(self.store, relation) if self.subgraph else None
+        return self.store.by_edge(
+            self._path(relation), relation.dst, self.store.adjacency(relation, folder).indptr
+        )
+
+    @property
+    def nbytes(self) -> int:
+        """Of the arrays that a model reads."""
+        arrays = (*self.features.path.rglob("*.npy"), *self.store.artifact.path.rglob("*.npy"))
+        return sum(map(size_of, arrays))
+
+    def outline(self) -> "View":
+        return replace(self, store=self.store.outline())
 
     def graph(self, with_master: bool = False, window: int | None = None) -> Graph:
         """The arrays are mapped anew on each call."""
@@ -54,7 +70,7 @@ class View:
             edges |= {
                 relation: open_timed(store, relation, self.features.path, window) for relation in store.dated
             }
-        features = {name: rows for name in store.nodes if (rows := self.matrix(name)) is not None}
+        features = {name: store.by_node(self._path(name), name) for name in store.nodes}
         graph = Graph(graph.keys, features, edges)
         return graph.with_master() if with_master else graph
 
@@ -136,7 +152,8 @@ def _build(
         if not rows.start:
             create_array(path, (len(keys[name]), values.shape[1]), reading.dtype)
         write_rows(path, rows.start, values)
-    return {"imputed": imputed, "latest": write_timelines(store, workers, folder) if reading.timed else None}
+    latest = write_timelines(store, workers, folder) if reading.timed else None
+    return {"imputed": imputed, "latest": latest, "store": store.artifact.name}
 
 
 def encode_store(
@@ -154,6 +171,6 @@ def encode_store(
     uses_edges = options.kind != "mlp" and bool(set(store.nodes) - set(encoding.by_owner))
     has_features = any(name in encoding.by_owner for name in store.nodes if name != GRAPH)
     reading = _Reading(uses_edges, Strengths.of(level, timed, has_features), timed, dtype)
-    settings = encoding.model_dump(mode="json")["tables"], reading, subgraph and subgraph.artifact.name
-    path = store.workdir / "features" / fingerprint(store.artifact.name, settings)
+    settings = encoding.model_dump(mode="json")["tables"], reading, subgraph and subgraph.artifact.content
+    path = store.workdir / "features" / fingerprint(store.artifact.content, settings)
     return View(store, publish(path, partial(_build, store, encoding, reading, subgraph, workers)), subgraph)

@@ -12,7 +12,7 @@ from gnn.schema import Relation
 from pipeline.features.examples import EdgeBlock, edge_blocks
 from pipeline.store.arrays import create_array, save_array, write_rows
 from pipeline.store.artifact import Artifact, fingerprint, publish
-from pipeline.store.graph_store import Store, open_adjacency
+from pipeline.store.graph_store import Store
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,9 @@ class Subgraph:
 
 
 def visible_edges(store: Store, subgraph: Subgraph | None) -> dict[Relation, Adjacency]:
-    folders = {relation: subgraph and subgraph.visible(store, relation) for relation in store.relations}
     return {
-        relation: open_adjacency(folder) if folder else store.adjacency(relation)
-        for relation, folder in folders.items()
+        relation: store.adjacency(relation, subgraph.visible(store, relation) if subgraph else None)
+        for relation in store.relations
     }
 
 
@@ -75,4 +74,4 @@ def snapshot(store: Store, moment: int) -> Subgraph:
             write_visible(store, relation, lambda block: block.times <= moment, folder)
         return {"store": store.artifact.name}
 
-    return Subgraph(publish(store.workdir / "datasets" / fingerprint(store.artifact.name, moment), build))
+    return Subgraph(publish(store.workdir / "datasets" / fingerprint(store.artifact.content, moment), build))

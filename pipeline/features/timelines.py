@@ -142,20 +142,22 @@ def write_timelines(store: Store, workers: Workers, root: Path) -> int:
     return max(latest, default=0)
 
 
-def _timeline(indptr: np.ndarray, folder: Path, window: int | None) -> Timeline:
-    totals = folder / "totals.npy"
-    return Timeline(
-        indptr, map_array(folder / "times.npy"), map_array(totals) if totals.exists() else None, window
-    )
-
-
 def open_timed(store: Store, relation: Relation, root: Path, window: int | None) -> Adjacency:
+    def timeline(node_type: str, indptr: np.ndarray, folder: Path) -> Timeline:
+        times, totals = (
+            store.by_edge(folder / f"{name}.npy", node_type, indptr) for name in ("times", "totals")
+        )
+        return Timeline(indptr, times, totals, window)
+
     stored, folder = store.adjacency(relation), root / store.place(relation)
     if twin := _twin(store, relation):
-        outgoing = _timeline(store.array(twin, "indptr"), root / store.place(twin), window)
+        outgoing = timeline(relation.src, store.array(twin, "indptr"), root / store.place(twin))
     else:
-        outgoing = _timeline(map_array(folder / "outgoing" / "indptr.npy"), folder / "outgoing", window)
+        outgoing = timeline(relation.src, map_array(folder / "outgoing" / "indptr.npy"), folder / "outgoing")
     columns: dict[str, Any] = {
-        name: map_array(folder / f"{name}.npy") for name in _columns(store, relation, root)
+        name: store.by_edge(folder / f"{name}.npy", relation.dst, stored.indptr)
+        for name in ("indices", "weights", "features")
     }
-    return replace(stored, **columns, incoming=_timeline(stored.indptr, folder, window), outgoing=outgoing)
+    return replace(
+        stored, **columns, incoming=timeline(relation.dst, stored.indptr, folder), outgoing=outgoing
+    )

@@ -1,7 +1,4 @@
-"""Tables that have their rows' types in a column: one pass turns each into a table for each type.
-
-The rows stay as the file has them, with their numbers, so ingest reads and blames them as usual.
-"""
+"""Tables that have their rows' types in a column: one pass turns each into a table for each type."""
 
 import json
 from collections import defaultdict
@@ -19,13 +16,13 @@ from pipeline.config.graph import EVERY, Column, EdgeTable, NodeTable, Table
 from pipeline.errors import UserError, suggest
 from pipeline.ingestion.id_index import IdIndex
 from pipeline.ingestion.ids import fingerprints
+from pipeline.ingestion.kept import Spilled, columns_in, is_growing, open_files, spill_rows
 from pipeline.store.artifact import Artifact, fingerprint, publish
-from pipeline.store.shards import read_table, write_table
-from pipeline.tables.blocks import Cutting
+from pipeline.store.shards import read_table
 from pipeline.tables.fields import convert_batch
 from pipeline.tables.files import File, find_files, without_secrets
-from pipeline.tables.piece import BadRow, Batch, Piece, fold, match_column
-from pipeline.tables.reader import open_pieces, read_batches
+from pipeline.tables.piece import BadRow, Batch, Piece, fold
+from pipeline.tables.reader import read_batches
 from pipeline.tables.values import TEXT, to_category, to_id
 from pipeline.workers import Workers
 
@@ -34,30 +31,18 @@ Group = tuple[str, ...]  # a node type, or (source type, relation, destination t
 _AMBIGUOUS = -2
 
 
-@dataclass(frozen=True)
-class _Spilled:
-    file: File
-    names: Sequence[str]
-    path: Path
-
-    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
-        table = read_table(self.path)
-        about = json.loads(table.schema.metadata[b"about"])
-        columns = [table.column(1 + about["columns"].index(name)).combine_chunks() for name in names]
-        bad = [BadRow(**row) for row in about["bad"]]
-        yield Batch(columns, table.column(0).to_numpy(), bad, about["delimiter"])
-
-
 class Part(Table):
     """The rows of one type."""
 
     folder: Path
+    typed_by: str | None = None  # names the node tables that gave its ends their types
 
-    def pieces(self) -> list[Piece]:
-        files, pieces = {str(file): file for file in find_files(self.path)}, list[Piece]()
+    def pieces(self, files: Sequence[File]) -> list[Piece]:
+        wanted, pieces = {str(file): file for file in files}, list[Piece]()
         for path in sorted(self.folder.glob("*.arrow")):
             about = json.loads(read_table(path).schema.metadata[b"about"])
-            pieces.append(_Spilled(files[about["file"]], about["names"], path))
+            if about["file"] in wanted:
+                pieces.append(Spilled(wanted[about["file"]], about["names"], path))
         return pieces
 
 
@@ -80,7 +65,11 @@ class TypesById:
     def read(self) -> None:
         found = []
         for number, part in enumerate(self._parts if not self.index.size else ()):
-            for batch in (batch for piece in part.pieces() for batch in read_batches(piece, [part.id])):
+            for batch in (
+                batch
+                for piece in part.pieces(find_files(part.path))
+                for batch in read_batches(piece, [part.id])
+            ):
                 found.append((number, self.index.add(fingerprints(to_id(batch.columns[0])[0], True))[0]))
             self._types = np.full(self.index.size + 1, -1, np.int16)  # the last is for unknown ids
         for number, codes in found:
@@ -148,14 +137,6 @@ def _groups(
     return groups, bad
 
 
-def _has(piece: Piece, column: Column) -> bool:
-    try:
-        match_column(column, piece.names, piece.file)
-    except UserError:
-        return False
-    return True
-
-
 def _divide_piece(
     job: tuple[int, Piece],
     table: Table,
@@ -166,8 +147,7 @@ def _divide_piece(
 ) -> list[tuple[Group, list[Column]]]:
     """Returns each spelling of a group that it met, with the columns that have a value there."""
     number, piece = job
-    present, met = [column for column in wanted if _has(piece, column)], []
-    names = [match_column(column, piece.names, piece.file) for column in present]
+    present, met = columns_in(piece, wanted), []
     for count, batch in enumerate(read_batches(piece, present)):
         columns = dict(zip(present, batch.columns, strict=True))
         groups, bad = _groups(batch, columns, keys, piece.file, types)
@@ -184,18 +164,8 @@ def _divide_piece(
             ):
                 # An undirected edge is the same whichever type comes first.
                 group, taken[table.src], taken[table.dst] = group[::-1], taken[table.dst], taken[table.src]
-            about: dict[str, Any] = {
-                "file": str(piece.file),
-                "names": list(piece.names),
-                "columns": names,
-                "delimiter": batch.delimiter,
-            }
-            about["bad"] = [] if spelling else list(map(asdict, bad))
-            spilled = pa.table(
-                [batch.rows[rows], *taken.values()], [str(place) for place in range(len(taken) + 1)]
-            )
             path = folder / _place(group) / f"{number:06}-{count:06}-{spelling:04}.arrow"
-            write_table(path, spilled.replace_schema_metadata({"about": json.dumps(about)}))
+            spill_rows(path, piece, taken, batch.rows[rows], [] if spelling else bad, batch.delimiter)
             filled = (to_category(values)[0] if values.type == TEXT else values for values in taken.values())
             met.append(
                 (
@@ -220,15 +190,16 @@ def _build(
     wanted: Sequence[Column],
     types: TypesById | None,
     workers: Workers,
+    keep_in: Path | None,
     folder: Path,
 ) -> dict[str, Any]:
     files, needed = find_files(table.path), [key.column for key in keys if key.column is not None]
-    cutting = Cutting(workers.share_of(3 * sum(file.size for file in files)), folder / "scratch")
     opening = [column for column in wanted if column in needed or column in _ids(table)]
-    by_file = workers.map("Opening files", open_pieces, files, table, opening, cutting)
+    keep_in = keep_in if is_growing(table, files) else None
+    pieces, workers = open_files(files, table, opening, wanted, workers, folder / "scratch", keep_in)
     if types:
         types.read()
-    jobs = enumerate(piece for pieces in by_file for piece in pieces)
+    jobs = enumerate(pieces)
     spellings, filled = defaultdict[str, list[Group]](list), defaultdict[str, set[str]](set)
     for met in workers.map("Sorting rows by type", _divide_piece, jobs, table, keys, wanted, types, folder):
         for group, columns in met:
@@ -254,6 +225,7 @@ def divide(
     types: TypesById | None,
     workers: Workers,
     workdir: Path,
+    keeps_rows: bool,
 ) -> Iterator[tuple[Group, Path, list[str]]]:
     """Each group that the keys' names allow, its rows' folder, and the columns that it has values in."""
     others = [getattr(table, name, None) for name in ("weight", "time", "partition", "graph")]
@@ -270,7 +242,8 @@ def divide(
     reading = [key if key.column is None else replace(key, name=None) for key in keys]
     name = fingerprint(files, settings, list(map(asdict, reading)), wanted, types and types.version)
     artifact: Artifact = publish(
-        workdir / "by_type" / name, partial(_build, table, reading, wanted, types, workers)
+        workdir / "by_type" / name,
+        partial(_build, table, reading, wanted, types, workers, workdir if keeps_rows else None),
     )
     groups = artifact.facts["groups"]
     chosen = [

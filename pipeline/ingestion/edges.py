@@ -6,13 +6,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from pipeline.ingestion.digests import ANSWER_BITS
 from pipeline.store.arrays import save_array
 from pipeline.store.csc import Csc
 from pipeline.store.shards import Shards, shard_path, write_table
 from pipeline.store.sorting import KEY, KeyRange, Run, collect, even_ranges, keys_of, sort_rows, spill
 from pipeline.workers import Workers
-
-ANSWER_BITS = 16  # the low bits of a digest, which stand for the label and split
 
 
 def spill_edges(
@@ -27,7 +26,7 @@ def spill_edges(
     keys = halves.view("<i8")[:, 0]
     if values is None and repeats == "max":
         keys.sort()
-        return spill(path, pa.table({KEY: keys[_firsts(keys)]}))
+        return spill(path, pa.table({KEY: keys[firsts(keys)]}))
     table = pa.table({KEY: keys, "mirrored": np.arange(len(keys)) >= len(src)})
     if values is None:
         values = pa.table({"digest": np.zeros(len(src), np.int64)})
@@ -38,7 +37,7 @@ def spill_edges(
     return spill(path, sort_rows(table))
 
 
-def _firsts(*columns: np.ndarray) -> np.ndarray:
+def firsts(*columns: np.ndarray) -> np.ndarray:
     """Which rows differ from the row before in any of the columns."""
     differs = np.ones(len(columns[0]), bool)
     differs[1:] = columns[0][1:] != columns[0][:-1]
@@ -47,25 +46,28 @@ def _firsts(*columns: np.ndarray) -> np.ndarray:
     return differs
 
 
-def _settle_repeats(table: pa.Table, repeats: str) -> pa.Table:
+def settle_repeats(table: pa.Table, repeats: str) -> pa.Table:
     if table.num_columns == 1:
         keys = keys_of(sort_rows(table))
-        return pa.table({KEY: keys[_firsts(keys)]})
+        return pa.table({KEY: keys[firsts(keys)]})
     keys, digests, mirrored = (np.asarray(table[name]) for name in (KEY, "digest", "mirrored"))
     order = np.argsort(keys)
     # Only repeated pairs need the slower sort. It fixes their order, whatever the files' was.
-    first = _firsts(keys[order])
+    first = firsts(keys[order])
     tied = np.flatnonzero(~(first & np.append(first[1:], True)[: len(first)]))
     rows = order[tied]
     order[tied] = rows[np.lexsort((digests[rows], mirrored[rows], digests[rows] >> ANSWER_BITS, keys[rows]))]
     keys, digests, mirrored = keys[order], digests[order], mirrored[order]
     if repeats == "keep":
         # A row that the table lists in both directions needs no mirror image of the other one.
-        group = np.cumsum(_firsts(keys, digests >> ANSWER_BITS)) - 1
-        starts = np.flatnonzero(_firsts(group))
+        group = np.cumsum(firsts(keys, digests >> ANSWER_BITS)) - 1
+        starts = np.flatnonzero(firsts(group))
         given = np.bincount(group[~mirrored], minlength=len(starts))
-        needed = ~mirrored | (np.arange(len(keys)) - starts[group] >= 2 * given[group])
-        return table.drop_columns("digest").take(order[needed])
+        places, mirrors = np.arange(len(keys)) - starts[group], np.diff(starts, append=len(keys)) - given
+        needed = ~mirrored | (places >= 2 * given[group])
+        # An update undoes this, by giving each such row its mirror image back.
+        doubles = pa.array((~mirrored & (places < mirrors[group]))[needed])
+        return table.drop_columns("digest").take(order[needed]).append_column("doubles", doubles)
     weights, starts = table["weight"].to_numpy()[order], np.flatnonzero(first)
     if repeats == "max":
         merged = np.maximum.reduceat(weights, starts)
@@ -79,12 +81,12 @@ def _merge(
 ) -> tuple[int, np.ndarray]:
     """Writes one shard. Returns its first destination, and the edge counts from that one on."""
     number, key_range = job
-    table = _settle_repeats(collect(runs, key_range), repeats)
+    table = settle_repeats(collect(runs, key_range), repeats)
     src, dst = keys_of(table).view("<i4").reshape(-1, 2).T
     write_table(shard_path(folder, number), table.set_column(0, "src", pa.array(np.ascontiguousarray(src))))
     if not len(dst):
         return 0, np.zeros(0, np.int64)
-    starts = np.flatnonzero(_firsts(dst))
+    starts = np.flatnonzero(firsts(dst))
     counts = np.zeros(dst[-1] - dst[0] + 1, np.int64)
     counts[dst[starts] - dst[0]] = np.diff(starts, append=len(dst))
     return int(dst[0]), counts

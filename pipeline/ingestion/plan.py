@@ -1,16 +1,21 @@
 """What a config asks ingest to read: for each table, its files and its fields."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
 
 from gnn.schema import GRAPH, Relation, membership
 from pipeline.config.graph import Column, EdgeTable, GraphTable, NodeTable, Table
 from pipeline.config.job import Config, TaskConfig
 from pipeline.ingestion.by_type import Part
+from pipeline.ingestion.kept import is_growing
+from pipeline.store.artifact import fingerprint
 from pipeline.tables.fields import Field
 from pipeline.tables.files import File, find_files
 
 FEATURE = "feature:"  # the prefix of a feature's column, which keeps users' names apart from ours
+S = TypeVar("S", bound="Source")
 Kinds = dict[str | Relation, dict[str, str]]
 
 
@@ -21,16 +26,25 @@ class Source:
     fields: list[Field]
     id_types: dict[str, str]  # the node type of each id field
     matrices: dict[str, File]
+    keep_in: Path | None = field(default=None, kw_only=True)  # a workdir, for the rows of each file
+    is_settled: bool = field(default=False, kw_only=True)  # its fields are those of an earlier ingest
 
-    def describe(self) -> dict[str, Any]:
-        """All that ingest's result depends on."""
+    @property
+    def settings(self) -> dict[str, Any]:
+        """With `versions`, all that ingest's result depends on."""
         return {
-            "table": self.table.model_dump(mode="json", exclude={"path", "features"}),
-            "files": [(str(file), file.version) for file in (*self.files, *self.matrices.values())],
-            "fields": [(field.name, field.column, field.kind, field.format) for field in self.fields],
+            "table": self.table.model_dump(mode="json", exclude={"path", "features", "folder", "typed_by"}),
+            "fields": [(one.name, one.column, one.kind, one.format) for one in self.fields],
+            "matrices": list(self.matrices),
             "types": self.id_types,
-            "part": self.table.folder.parent.name if isinstance(self.table, Part) else None,
         }
+
+    @property
+    def versions(self) -> dict[str, str]:
+        found = {str(file): file.version for file in (*self.files, *self.matrices.values())}
+        return found | (
+            {"": self.table.typed_by} if isinstance(self.table, Part) and self.table.typed_by else {}
+        )
 
 
 @dataclass(frozen=True)
@@ -40,8 +54,9 @@ class EdgeSource(Source):
     reverses: bool
     repeats: str
 
-    def describe(self) -> dict[str, Any]:
-        return super().describe() | {"repeats": self.repeats, "reverses": self.reverses}
+    @property
+    def settings(self) -> dict[str, Any]:
+        return super().settings | {"repeats": self.repeats, "reverses": self.reverses}
 
 
 @dataclass(frozen=True)
@@ -49,6 +64,16 @@ class Plan:
     node_types: list[str]
     nodes: list[Source]
     edges: list[EdgeSource]
+    earlier: dict[str, dict[str, Any]] = field(default_factory=dict)  # the nodes' facts in a store to update
+
+    @property
+    def sources(self) -> list[Source]:
+        return [*self.nodes, *self.edges]
+
+    @cached_property
+    def name(self) -> str:
+        """Of the data."""
+        return fingerprint([(source.settings, source.versions) for source in self.sources])
 
 
 def answer_fields(task: TaskConfig) -> list[Field]:
@@ -125,4 +150,10 @@ def make_plan(config: Config, kinds: Kinds | None = None) -> Plan:
                 table, find_files(table.path), fields, ends, {}, membership(table.type), False, True, "max"
             )
         )
-    return Plan(graph.node_types + [GRAPH] * bool(graph.members), nodes, edges)
+
+    def keeping(source: S) -> S:
+        is_kept = graph.keep_rows and is_growing(source.table, source.files)
+        return replace(source, keep_in=config.root) if is_kept else source
+
+    types = graph.node_types + [GRAPH] * bool(graph.members)
+    return Plan(types, list(map(keeping, nodes)), list(map(keeping, edges)))

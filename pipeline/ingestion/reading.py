@@ -6,19 +6,16 @@ from pathlib import Path
 
 from pipeline.errors import UserError
 from pipeline.ingestion.by_type import Part
+from pipeline.ingestion.kept import open_files
 from pipeline.ingestion.nodes import NodeSet
 from pipeline.ingestion.plan import Source
 from pipeline.ingestion.scan import Chunk, Scan, scan_edges, scan_nodes
 from pipeline.store.shards import Shards, read_table, write_table
-from pipeline.tables.blocks import Cutting
 from pipeline.tables.columnar import matrix_rows, open_matrix
 from pipeline.tables.fields import Field, settle_fields
 from pipeline.tables.files import File
 from pipeline.tables.piece import Piece
-from pipeline.tables.reader import open_pieces
 from pipeline.workers import Workers
-
-_INFLATION = 3  # roughly how much larger than its file a table is in memory
 
 
 @dataclass(frozen=True)
@@ -29,6 +26,7 @@ class Opened:
     source: Source
     pieces: list[Piece]
     fields: list[Field]
+    readers: Workers
 
     def scan(self, nodes: dict[str, NodeSet], folder: Path) -> Scan:
         whole_floats = {name: node_set.whole_floats for name, node_set in nodes.items()}
@@ -37,13 +35,14 @@ class Opened:
 
 def open_source(name: str, source: Source, workers: Workers, scratch: Path) -> Opened:
     if isinstance(source.table, Part):
-        own = source.table.pieces()
-        return Opened(name, source, own, settle_fields(source.fields, own))
-    cutting = Cutting(workers.share_of(_INFLATION * sum(file.size for file in source.files)), scratch)
-    wanted = [field.column for field in source.fields]
-    by_file = workers.map("Opening files", open_pieces, source.files, source.table, wanted, cutting)
-    pieces = [piece for group in by_file for piece in group]
-    return Opened(name, source, pieces, settle_fields(source.fields, pieces))
+        pieces = source.table.pieces(source.files)
+    else:
+        wanted = [field.column for field in source.fields]
+        pieces, workers = open_files(
+            source.files, source.table, wanted, wanted, workers, scratch, source.keep_in
+        )
+    fields = source.fields if source.is_settled else settle_fields(source.fields, pieces)
+    return Opened(name, source, pieces, fields, workers)
 
 
 def _waves(pieces: Sequence[Piece], first: int) -> Iterator[list[tuple[int, Piece]]]:
@@ -65,7 +64,7 @@ def _attach_matrices(shard: tuple[int, Path], matrices: dict[str, File]) -> None
 
 
 def read_nodes(table: Opened, scan: Scan, nodes: NodeSet, workers: Workers) -> list[Chunk]:
-    by_piece = workers.map("Reading nodes", scan_nodes, enumerate(table.pieces), scan)
+    by_piece = table.readers.map("Reading nodes", scan_nodes, enumerate(table.pieces), scan)
     chunks, matrices = [chunk for group in by_piece for chunk in group], table.source.matrices
     for chunk in chunks:
         nodes.add_listed(chunk)
@@ -81,12 +80,12 @@ def read_nodes(table: Opened, scan: Scan, nodes: NodeSet, workers: Workers) -> l
     return chunks
 
 
-def read_edges(table: Opened, scan: Scan, nodes: dict[str, NodeSet], workers: Workers) -> list[Chunk]:
+def read_edges(table: Opened, scan: Scan, nodes: dict[str, NodeSet]) -> list[Chunk]:
     """Tasks only read the indexes. The ids that they missed are added between waves."""
     chunks: list[Chunk] = []
     indexes = {name: nodes[name].index for name in scan.id_types.values()}
-    for wave in _waves(table.pieces, workers.cores):
-        for group in workers.map("Reading edges", scan_edges, wave, scan, indexes):
+    for wave in _waves(table.pieces, table.readers.tasks_at_once):
+        for group in table.readers.map("Reading edges", scan_edges, wave, scan, indexes):
             for chunk in group:
                 for end, node_type in scan.id_types.items():
                     nodes[node_type].add_endpoints(chunk, end)

@@ -111,6 +111,8 @@ def sort_relations(
                 "undirected": mirror,
                 "repeats": source.repeats,
                 "shards": shards.counts,
+                "columns": shards.schema.names,
+                "weighted": "weight" in shards.schema.names,
             }
         )
     return facts

@@ -6,19 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from gnn.hashing import draw
 from pipeline.config.graph import Table
-from pipeline.ingestion.edges import ANSWER_BITS
+from pipeline.ingestion.digests import digests
 from pipeline.ingestion.id_index import IdIndex
 from pipeline.ingestion.ids import Fingerprints, fingerprints
 from pipeline.store.shards import read_table, write_table
 from pipeline.tables.fields import Field, convert_batch
 from pipeline.tables.piece import BadRow, Piece
 from pipeline.tables.reader import read_batches
-from pipeline.tables.values import TEXT
 
 
 @dataclass(frozen=True)
@@ -46,7 +43,7 @@ class Chunk:
 
 def set_aside(bad: Sequence[BadRow], piece: Piece, folder: Path, name: str) -> None:
     if bad:
-        (folder / "set_aside").mkdir(exist_ok=True)
+        (folder / "set_aside").mkdir(parents=True, exist_ok=True)
         report = pa.Table.from_pylist([{"file": str(piece.file), **asdict(row)} for row in bad])
         pq.write_table(report.sort_by("row"), folder / "set_aside" / f"{name}.parquet")
 
@@ -94,36 +91,7 @@ def scan_edges(job: tuple[int, Piece], scan: Scan, indexes: dict[str, IdIndex]) 
                 write_table(chunk.beside(f"{end}-ids"), pa.table({"id": ids.take(unknown[firsts])}))
             table = table.set_column(table.column_names.index(end), end, pa.array(codes))
         if table.num_columns > 2:
-            # The answers only break ties: whether two rows are the same edge mustn't depend on them.
-            answers = [name for name in ("label", "split") if name in table.column_names]
-            digest = _digest(table.drop_columns(["src", "dst", *answers])) << ANSWER_BITS
-            digest |= _digest(table.select(answers)) & ((1 << ANSWER_BITS) - 1)
-            table = table.append_column("digest", pa.array(digest))
+            table = table.append_column("digest", digests(table.drop_columns(["src", "dst"])))
         write_table(chunk.path, table)
         chunks.append(chunk)
     return chunks
-
-
-def _digest(values: pa.Table) -> np.ndarray:
-    """A hash of each row's values, which orders parallel edges whatever order the files had."""
-    digest = np.zeros(len(values), np.int64)
-    for chunked in values.columns:
-        column = chunked.combine_chunks()
-        if pa.types.is_list(column.type):
-            column = pc.binary_join(column, pa.scalar("\n", TEXT))
-        if column.type == TEXT:
-            words = fingerprints(column.fill_null("")).keys[:, None]
-        elif pa.types.is_fixed_size_list(column.type):
-            words = (
-                column.flatten()
-                .to_numpy(zero_copy_only=False)
-                .view(np.int32)
-                .reshape(-1, column.type.list_size)
-            )
-        else:
-            numbers = column.cast(pa.int64()) if pa.types.is_temporal(column.type) else column
-            words = (
-                numbers.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False).view(np.int64)[:, None]
-            )
-        digest = draw(digest, draw(words, np.arange(words.shape[1])).sum(axis=1))
-    return digest

@@ -1,1 +1,1 @@
-"""Starting ranks, and making sure that none outlives the run."""
+"""Starting processes, here or on Dask workers, and making sure that none outlives the run."""

@@ -14,18 +14,20 @@ from gnn.graph import Graph
 from gnn.hop import States
 from gnn.infer import Source
 from gnn.model import Model, ModelSpec
-from gnn.sampling.search import sole_edges
+from gnn.sampling.search import find_edges
 from gnn.schema import Relation, Slot
 from gnn.top_links import top_links
-from pipeline.config.graph import PairTable
+from pipeline.config.graph import IdTable, PairTable, Table
 from pipeline.errors import RunError, UserError
 from pipeline.features.examples import edge_blocks, times_of
 from pipeline.features.labels import Labels
 from pipeline.features.matrices import View
+from pipeline.features.subgraph import bare_graph
 from pipeline.ingestion.plan import pair_fields
+from pipeline.models.saved import SavedModel
 from pipeline.store.graph_store import Store
 from pipeline.tables.blocks import Cutting
-from pipeline.tables.fields import convert_batch, settle_fields
+from pipeline.tables.fields import Field, convert_batch, settle_fields
 from pipeline.tables.files import find_files
 from pipeline.tables.reader import open_pieces, read_batches
 
@@ -70,9 +72,8 @@ def pair_inputs(
         or (features := view.matrix(relation)) is None
     ):
         return None, None if as_of is None else np.full(len(ends[0]), as_of)
-    stored = store.adjacency(relation)
-    edges = sole_edges(stored.indptr, stored.indices, store.array(relation.src, "keys"), ends[0], ends[1])
-    if len(unclear := np.flatnonzero(edges < 0)[:1]):
+    edges, copies = find_edges(bare_graph(store), relation, ends[0], ends[1])
+    if len(unclear := np.flatnonzero(copies != 1)[:1]):
         pair = tuple(
             store.ids(name, end[unclear])[0].as_py() for name, end in zip(spec.ends, ends, strict=True)
         )
@@ -114,11 +115,6 @@ class Predictor:
         """Where the source has a row for every node."""
         return self.source([], None)[0]
 
-    @property
-    def metadata(self) -> dict[str, str]:
-        has_classes = self.labels is not None and self.labels.objective != "regression"
-        return {"classes": json.dumps(self.labels.classes.to_pylist())} if self.labels and has_classes else {}
-
     @torch.no_grad()
     def columns(
         self, nodes: Sequence[np.ndarray], inputs: np.ndarray | None, times: np.ndarray | None
@@ -147,16 +143,50 @@ class Predictor:
         return columns
 
 
-def _node_blocks(store: Store, node_type: str, size: int) -> Iterator[tuple[np.ndarray, pa.ChunkedArray]]:
+def class_order(saved: SavedModel) -> dict[str, str]:
+    """For a file's metadata."""
+    labels = saved.card.encoding.labels
+    return {"classes": json.dumps(labels.classes.to_pylist())} if labels and labels.names else {}
+
+
+def _node_blocks(
+    store: Store, node_type: str, size: int, nodes: np.ndarray | None = None
+) -> Iterator[tuple[np.ndarray, pa.ChunkedArray]]:
+    """Positions and ids: of these nodes, or of all."""
     rows = store.rows(node_type)
-    for start in range(0, max(len(rows), 1), size):
-        ids = rows.slice(start, start + size)["id"]
-        yield np.arange(start, start + len(ids)), ids
+    for start in range(0, max(len(rows if nodes is None else nodes), 1), size):
+        if nodes is None:
+            ids = rows.slice(start, start + size)["id"]
+            yield np.arange(start, start + len(ids)), ids
+        else:
+            yield nodes[start : start + size], store.ids(node_type, nodes[start : start + size])
 
 
-def node_tables(predictor: Predictor, store: Store, node_type: str) -> Iterator[pa.Table]:
+def _asked(
+    store: Store, table: Table, fields: list[Field], types: Sequence[str], scratch: Path
+) -> Iterator[list[np.ndarray]]:
+    """The nodes that each batch of a user's table names."""
+    wanted, cutting = [field.column for field in fields], Cutting(16 * ROWS, scratch)
+    pieces = [piece for file in find_files(table.path) for piece in open_pieces(file, table, wanted, cutting)]
+    fields = settle_fields(fields, pieces)
+    yield [np.empty(0, np.int32)] * len(types)
+    for piece in pieces:
+        for batch in read_batches(piece, wanted):
+            ends = zip(types, convert_batch(batch, piece, fields, table)[0].columns, strict=True)
+            yield [find_all(store, name, ids.combine_chunks(), str(piece.file)) for name, ids in ends]
+
+
+def listed_nodes(store: Store, node_type: str, table: IdTable, scratch: Path) -> np.ndarray:
+    return np.concatenate(
+        [nodes for [nodes] in _asked(store, table, [Field("id", table.id, "id")], [node_type], scratch)]
+    )
+
+
+def node_tables(
+    predictor: Predictor, store: Store, node_type: str, wanted: np.ndarray | None = None
+) -> Iterator[pa.Table]:
     size = max(1, min(ROWS, (1 << 24) // predictor.model.spec.objective.width))
-    for nodes, ids in _node_blocks(store, node_type, size):
+    for nodes, ids in _node_blocks(store, node_type, size, wanted):
         times = node_moments(store, node_type, nodes, predictor.as_of)
         yield pa.table({"id": ids, **predictor.columns([nodes], None, times)})
 
@@ -193,31 +223,12 @@ def pair_tables(
     predictor: Predictor, view: View, relation: Relation, table: PairTable, scratch: Path
 ) -> Iterator[pa.Table]:
     """A row for each of the user's pairs, in their order."""
-    store, wanted, nothing = view.store, [table.src, table.dst], np.empty(0, np.int32)
-    pieces = [
-        piece
-        for file in find_files(table.path)
-        for piece in open_pieces(file, table, wanted, Cutting(16 * ROWS, scratch))
-    ]
-    fields = settle_fields(pair_fields(*wanted), pieces)
-
-    def scored(src: np.ndarray, dst: np.ndarray) -> pa.Table:
+    store, spec = view.store, predictor.model.spec
+    for src, dst in _asked(store, table, pair_fields(table.src, table.dst), spec.ends, scratch):
         ends = {"src": store.ids(relation.src, src), "dst": store.ids(relation.dst, dst)}
-        return pa.table(
-            ends
-            | predictor.columns(
-                [src, dst], *pair_inputs(predictor.model.spec, view, [src, dst], predictor.as_of)
-            )
+        yield pa.table(
+            ends | predictor.columns([src, dst], *pair_inputs(spec, view, [src, dst], predictor.as_of))
         )
-
-    yield scored(nothing, nothing)
-    for piece in pieces:
-        for batch in read_batches(piece, wanted):
-            pairs, _ = convert_batch(batch, piece, fields, table)
-            ends = zip((relation.src, relation.dst), pairs.columns, strict=True)
-            yield scored(
-                *(find_all(store, name, ids.combine_chunks(), str(piece.file)) for name, ids in ends)
-            )
 
 
 def top_link_tables(

@@ -4,27 +4,34 @@ import json
 import os
 import sys
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+from pydantic import Field
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from gnn.distributed import Ranks
+from gnn.exchange import Exchange
 from gnn.graph import Graph
 from gnn.model import Model, ModelSpec
 from gnn.options import Options
-from gnn.schema import Relation
+from gnn.schema import GRAPH, Relation
 from pipeline.errors import UserError
 from pipeline.features.dataset import Encoding
 from pipeline.features.matrices import View, encode_store
-from pipeline.features.subgraph import snapshot
+from pipeline.features.subgraph import Subgraph, snapshot
 from pipeline.ingestion.plan import Kinds
-from pipeline.store.artifact import FORMAT, check_format, checksum, fingerprint
+from pipeline.store.artifact import FORMAT, check_format, fingerprint
+from pipeline.store.files import checksum
 from pipeline.store.graph_store import Store
+from pipeline.store.sharding import Shard
 from pipeline.workers import Workers
 
-CARD, WEIGHTS = "model.json", "weights.safetensors"
+CARD, WEIGHTS, RECORD = "model.json", "weights.safetensors", "record.json"
 ALLOWED = "GRAPHMILL_ALLOW_CLASSES"
 
 
@@ -34,6 +41,9 @@ class Card(Options):
     encoding: Encoding
     feature_dtype: str
     edges: tuple[tuple[Relation, str], ...]  # how each relation was read
+    tables: dict[str, Any] = Field(
+        default_factory=dict
+    )  # the config's `graph` and `task`, without their paths
 
 
 def describe_edges(store: Store) -> tuple[tuple[Relation, str], ...]:
@@ -47,6 +57,17 @@ def make_importable(code: str | None) -> None:
     """Last on the path, so that a user's files can't shadow installed packages."""
     if code and code not in sys.path:
         sys.path.append(code)
+
+
+def rank_view(view: View, ranks: Ranks) -> View:
+    """What this rank holds of it."""
+    shard = Shard(Exchange(ranks), ranks.size) if ranks.sharded else None
+    return replace(view, store=replace(view.store, shard=shard))
+
+
+def shardable_bytes(spec: ModelSpec, view: View) -> int | None:
+    """A master node over a single graph reads all of it."""
+    return None if spec.options.has_master and GRAPH not in view.store.nodes else view.nbytes
 
 
 def model_graph(spec: ModelSpec, view: View) -> Graph:
@@ -83,7 +104,7 @@ class SavedModel:
             )
         return cls(folder, card)
 
-    @property
+    @cached_property
     def name(self) -> str:
         return fingerprint(checksum(self.folder / CARD), checksum(self.folder / WEIGHTS))
 
@@ -93,6 +114,11 @@ class SavedModel:
         return {
             owner: {encoder.name.casefold(): encoder.kind for encoder in columns} for owner, columns in tables
         }
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What its data was like, and how well it did."""
+        return json.loads((self.folder / RECORD).read_bytes()) if (self.folder / RECORD).exists() else {}
 
     def load(self) -> Model:
         model = Model(self.card.spec)
@@ -104,7 +130,9 @@ class SavedModel:
             ) from error
         return model.eval()
 
-    def view(self, store: Store, workers: Workers, as_of: int | None = None) -> View:
+    def view(
+        self, store: Store, workers: Workers, as_of: int | None = None, subgraph: Subgraph | None = None
+    ) -> View:
         """The store through this model's encoders, never through ones fitted to it.
 
         A timed model leaves out later edges by itself. Any other gets only those up to `as_of`.
@@ -125,7 +153,7 @@ class SavedModel:
             raise UserError(
                 f"The edges {tuple(min(unlike))} must have a `time` exactly if they had one in training."
             )
-        subgraph = None if as_of is None or timed else snapshot(store, as_of)
+        subgraph = subgraph if as_of is None or timed else snapshot(store, as_of)
         return encode_store(
             store,
             card.encoding,

@@ -16,6 +16,7 @@ from pipeline.errors import UserError, suggest
 from pipeline.features.dataset import Dataset, Encoding
 from pipeline.features.labels import Labels
 from pipeline.features.matrices import View
+from pipeline.models.request import describe_tables
 from pipeline.models.saved import Card, describe_edges
 
 
@@ -63,7 +64,7 @@ def _objective(task: TaskConfig, labels: Labels | None, training: np.ndarray | N
 
 def model_options(config: Config, dataset: Dataset, view: View) -> ModelOptions:
     """With the choices that the config leaves open made for this data."""
-    options, schema = config.model, view.graph().schema
+    options, schema = config.model, view.outline().graph().schema
     if options.kind == "graphnet" and options.routes is None:
         # A master node only where batches hold whole graphs anyway.
         routes = tuple(route for route in ROUTES if config.has_whole_graphs or "master" not in route)
@@ -94,10 +95,12 @@ def describe_model(config: Config, dataset: Dataset, view: View) -> Card:
     encoding, options, target = dataset.encoding, model_options(config, dataset, view), config.target
     if problem := unfit_metric(config.train.metric, encoding.labels.objective if encoding.labels else "link"):
         raise UserError(f"{problem}.")
-    graph = view.graph(options.has_master)
+    graph = view.outline().graph(options.has_master)
     if options.kind == "cheb" and options.laplacian == "combinatorial" and options.lambda_max is None:
         [relation] = graph.schema.links
-        options = options.model_copy(update={"lambda_max": largest_eigenvalue(graph.adjacency[relation])})
+        options = options.model_copy(
+            update={"lambda_max": largest_eigenvalue(view.graph().adjacency[relation])}
+        )
     fanouts = config.sampler.fanouts_for(options, config.task.level, graph.schema.links)
     spec = ModelSpec(
         options=options,
@@ -113,4 +116,5 @@ def describe_model(config: Config, dataset: Dataset, view: View) -> Card:
         encoding=encoding,
         feature_dtype=config.graph.feature_dtype,
         edges=describe_edges(view.store),
+        tables=describe_tables(config),
     )

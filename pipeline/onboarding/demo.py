@@ -9,6 +9,7 @@ import pyarrow.csv
 
 from pipeline import api
 from pipeline.errors import UserError
+from pipeline.job import Result
 from pipeline.tracking.client import local_uri
 
 _CUSTOMERS, _CIRCLES, _CALLS = 6000, 240, 36_000
@@ -61,7 +62,7 @@ def generate() -> dict[str, pa.Table]:
     }
 
 
-def demo(folder: str | Path = "graphmill-demo") -> api.Result:
+def demo(folder: str | Path = "graphmill-demo") -> Result:
     """Write the tables and a config, run the whole job, and train a baseline that ignores the graph."""
     folder = Path(folder).absolute()
     config = folder / "demo.yaml"

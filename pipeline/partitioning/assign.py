@@ -42,8 +42,12 @@ def default_partitions(edges: int) -> int:
     return min(1 << (max(edges - 1, 0) // _EDGES_PER_PARTITION).bit_length(), MAX_PARTITIONS)
 
 
+def hashed_parts(keys: np.ndarray, parts: int) -> np.ndarray:
+    return (mix(keys) % parts).astype(np.int16)
+
+
 def _hashed(graph: Ingested, parts: int) -> np.ndarray:
-    return np.concatenate([(mix(graph.array(name, "keys")) % parts).astype(np.int16) for name in graph.nodes])
+    return np.concatenate([hashed_parts(graph.array(name, "keys"), parts) for name in graph.nodes])
 
 
 def _from_column(graph: Ingested, types: list[str], wanted: int | None) -> tuple[int, np.ndarray]:

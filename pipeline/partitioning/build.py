@@ -1,6 +1,7 @@
 """The store: nodes ordered by partition and then by community, and everything moved to match."""
 
 import shutil
+import time
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +12,21 @@ from pipeline.features.splits import TRAIN, assign_splits
 from pipeline.partitioning.assign import assign
 from pipeline.partitioning.measure import measure_partitions, write_degrees
 from pipeline.partitioning.renumber import move_edges, move_nodes
-from pipeline.store.ingested import Ingested
+from pipeline.store.artifact import Artifact
+from pipeline.store.ingested import GraphArtifact, Ingested
 from pipeline.store.shards import read_table
 from pipeline.workers import Workers
 
 
-def _training_flags(graph: Ingested, config: Config) -> np.ndarray:
+def _training_flags(graph: GraphArtifact, config: Config) -> np.ndarray:
     flags = np.zeros(graph.num_nodes, bool)
     for name in graph.nodes:
         for start, path in graph.rows(name):
             table = read_table(path)
             if "label" in table.column_names:
-                ranks = graph.array(name, "ranks")[start : start + len(table)]
-                splits = assign_splits(table, graph.array(name, "keys")[ranks], config.task)
-                flags[graph.offsets[name] + ranks] = splits == TRAIN
+                nodes = graph.numbers(name, start, len(table))
+                splits = assign_splits(table, graph.array(name, "keys")[nodes], config.task)
+                flags[graph.offsets[name] + nodes] = splits == TRAIN
     return flags
 
 
@@ -33,12 +35,40 @@ def _balance(sizes: Any) -> float:
     return round(float(np.max(sizes) / np.mean(sizes)), 4) if np.any(sizes) else 1.0
 
 
+def finish_store(
+    facts: dict[str, Any], method: str, config: Config, workers: Workers, folder: Path
+) -> dict[str, Any]:
+    """Adds the degrees to a store whose nodes and edges are in place, and its figures to its facts."""
+    store = GraphArtifact(Artifact.unsealed(folder, facts))
+    for relation, about in store.relations.items():
+        if not (folder / store.place(relation) / "in_degree.npy").exists():
+            write_degrees(
+                folder / store.place(relation), store.nodes[relation.src]["count"], about["undirected"]
+            )
+    parts, training = len(facts["nodes"][0]["bounds"]) - 1, np.flatnonzero(_training_flags(store, config))
+    starts = [store.offsets[name] + np.array(about["bounds"]) for name, about in store.nodes.items()]
+    sizes = measure_partitions(store, parts, workers)
+    sizes["training_nodes"] = np.diff(np.searchsorted(training, starts)).sum(axis=0).tolist()
+    partitioning = {
+        "partitions": parts,
+        "partitioner": method,
+        "edge_cut": sum(sizes["cut"]) / max(sum(sizes["edges"]), 1),
+        "edge_balance": _balance(sizes["edges"]),
+        "training_balance": _balance(sizes["training_nodes"]),
+        "halo_nodes": sum(sizes["halo"]),
+    }
+    return facts | {
+        "partitioning": partitioning,
+        "partition_sizes": sizes,
+        "name": config.name,
+        "made": time.time(),
+    }
+
+
 def build_store(graph: Ingested, config: Config, workers: Workers, folder: Path) -> dict[str, Any]:
-    training = _training_flags(graph, config)
-    assignment = assign(graph, config.graph, training, workers, folder / "scratch")
+    assignment = assign(graph, config.graph, _training_flags(graph, config), workers, folder / "scratch")
     shutil.rmtree(folder / "scratch" / "union", ignore_errors=True)
     method, parts = assignment.method, assignment.parts
-    training_counts = np.bincount(assignment.part[training], minlength=parts).tolist()
     positions, bounds = {}, {}
     for name, facts in graph.nodes.items():
         mine = slice(graph.offsets[name], graph.offsets[name] + facts["count"])
@@ -51,23 +81,13 @@ def build_store(graph: Ingested, config: Config, workers: Workers, folder: Path)
         facts | {"bounds": bounds[name], "shards": move_nodes(graph, name, positions[name], workers, folder)}
         for name, facts in graph.nodes.items()
     ]
-    relations = []
-    for relation, facts in graph.relations.items():
-        shards = move_edges(graph, relation, positions, workers, folder)
-        write_degrees(graph, relation, positions, folder / graph.place(relation))
-        relations.append(
-            facts | {"shards": shards, "weighted": "weight" in graph.rows(relation).schema.names}
-        )
+    relations = [
+        facts
+        | {"shards": move_edges(graph, relation, positions, workers, folder, len(positions[relation.dst]))}
+        for relation, facts in graph.relations.items()
+    ]
     if graph.artifact.facts["set_aside"]:
         shutil.copytree(graph.artifact.path / "set_aside", folder / "set_aside")
-    sizes = measure_partitions(graph, bounds, folder) | {"training_nodes": training_counts}
-    partitioning = {
-        "partitions": parts,
-        "partitioner": method,
-        "edge_cut": sum(sizes["cut"]) / max(sum(sizes["edges"]), 1),
-        "edge_balance": _balance(sizes["edges"]),
-        "training_balance": _balance(training_counts),
-        "halo_nodes": sum(sizes["halo"]),
-    }
-    changed = {"nodes": nodes, "relations": relations, "partitioning": partitioning, "partition_sizes": sizes}
-    return graph.artifact.facts | changed | {"data": graph.artifact.name}
+    facts = graph.artifact.facts | {"nodes": nodes, "relations": relations}
+    facts = finish_store(facts, method, config, workers, folder)
+    return facts | {"partitioned": facts["partitioning"] | {"nodes": graph.num_nodes, "added": 0}}

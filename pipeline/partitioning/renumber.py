@@ -40,6 +40,7 @@ def _spill_nodes(
         )
     keys = positions.take(map_array(ranks)[start : start + len(table)]).astype(np.int64)
     table = table.set_column(0, "id", ids.cast(id_type)).append_column(KEY, pa.array(keys))
+    table = table if (keys >= 0).all() else table.filter(keys >= 0)
     return spill(scratch / f"nodes-{number}", sort_rows(table))
 
 
@@ -49,24 +50,37 @@ def _merge_nodes(job: tuple[int, KeyRange], runs: Sequence[Run], folder: Path) -
     return len(table)
 
 
-def move_nodes(graph: Ingested, name: str, positions: np.ndarray, workers: Workers, root: Path) -> list[int]:
-    """Returns the new shards' row counts."""
-    rows, facts, folder = graph.rows(name), graph.nodes[name], root / graph.place(name)
-    keys = graph.array(name, "keys")
-    moved = np.empty_like(keys)
-    moved[positions] = keys
-    for file, values in (("keys", moved), ("sorted_keys", keys), ("sorted_positions", positions)):
-        save_array(folder / f"{file}.npy", values)
-    del keys, moved
+def spill_nodes(
+    graph: Ingested, name: str, positions: np.ndarray, workers: Workers, scratch: Path
+) -> tuple[list[Run], int]:
+    """The rows that have a position, in runs sorted by it, and how many bytes a row takes."""
+    rows, facts = graph.rows(name), graph.nodes[name]
     arguments = (
         rows.folder / "ranks.npy",
         positions,
         pa.type_for_alias(facts["id_type"]),
         facts["whole_floats"],
     )
-    runs = workers.map("Ordering nodes", _spill_nodes, enumerate(rows), *arguments, root / "scratch")
+    runs = workers.map("Ordering nodes", _spill_nodes, enumerate(rows), *arguments, scratch)
     # Nodes that only edges named get nulls in every column, which take room too.
-    row_bytes = max(run.nbytes // max(count, 1) for run, count in zip(runs, rows.counts, strict=True)) + 1
+    return runs, max(run.nbytes // max(count, 1) for run, count in zip(runs, rows.counts, strict=True)) + 1
+
+
+def write_keys(folder: Path, keys: np.ndarray, positions: np.ndarray) -> None:
+    """From sorted keys, and the position of each."""
+    moved = np.empty_like(keys)
+    moved[positions] = keys
+    for file, values in (("keys", moved), ("sorted_keys", keys), ("sorted_positions", positions)):
+        save_array(folder / f"{file}.npy", values)
+
+
+def move_nodes(graph: Ingested, name: str, positions: np.ndarray, workers: Workers, root: Path) -> list[int]:
+    """Returns the new shards' row counts."""
+    rows, folder, listed = graph.rows(name), root / graph.place(name), np.zeros(len(positions), bool)
+    write_keys(folder, graph.array(name, "keys"), positions)
+    listed[positions[graph.numbers(name, 0, graph.nodes[name]["listed"])]] = True
+    save_array(folder / "listed.npy", listed)
+    runs, row_bytes = spill_nodes(graph, name, positions, workers, root / "scratch")
     step = max(1, workers.share_of(row_bytes * len(rows)) // row_bytes)
     ranges = pairwise(range(0, max(len(rows), 1) + step, step))
     counts = workers.map("Writing nodes", _merge_nodes, enumerate(ranges), runs, folder)
@@ -125,6 +139,18 @@ def _merge_lists(job: tuple[int, KeyRange], runs: Sequence[Run], folder: Path) -
     offsets = np.concatenate([[0], np.cumsum(pc.list_value_length(lists["src"]).to_numpy())])
     edges = _flattened(_sorted_lists(keys_of(lists), offsets, _flattened(lists)))
     first = int(map_array(folder / "indptr.npy")[key_range[0]])
+    return write_edges(folder, number, first, edges)
+
+
+def create_edges(folder: Path, indptr: np.ndarray, weighted: bool) -> None:
+    save_array(folder / "indptr.npy", indptr)
+    create_array(folder / "indices.npy", (indptr[-1],), np.int32)
+    if weighted:
+        create_array(folder / "weights.npy", (indptr[-1],), np.float32)
+
+
+def write_edges(folder: Path, number: int, first: int, edges: pa.Table) -> int:
+    """From edge number `first` on. Returns the rows in the shard with their own values, or -1 with none."""
     for column, file in (("src", "indices.npy"), ("weight", "weights.npy")):
         if column in edges.column_names:
             write_rows(folder / file, first, edges[column].to_numpy())
@@ -135,19 +161,21 @@ def _merge_lists(job: tuple[int, KeyRange], runs: Sequence[Run], folder: Path) -
 
 
 def move_edges(
-    graph: Ingested, relation: Relation, positions: dict[str, np.ndarray], workers: Workers, root: Path
+    graph: Ingested,
+    relation: Relation,
+    positions: dict[str, np.ndarray],
+    workers: Workers,
+    root: Path,
+    destinations: int,
 ) -> list[int]:
     """Returns the row counts of the shards with the edges' own values, if they have any.
 
     Each node's neighbours keep their order, that of their keys, so partitioning changes no sample.
     """
     csc, folder, dst = graph.csc(relation), root / graph.place(relation), positions[relation.dst]
-    indptr = np.zeros(len(dst) + 1, np.int64)
+    indptr = np.zeros(destinations + 1, np.int64)
     indptr[1:][dst] = np.diff(csc.indptr)
-    save_array(folder / "indptr.npy", np.cumsum(indptr, out=indptr))
-    create_array(folder / "indices.npy", (len(csc.rows),), np.int32)
-    if "weight" in csc.rows.schema.names:
-        create_array(folder / "weights.npy", (len(csc.rows),), np.float32)
+    create_edges(folder, np.cumsum(indptr, out=indptr), "weight" in csc.rows.schema.names)
     edge_bytes = csc.rows.nbytes // max(len(csc.rows), 1) + 4
     step = max(1, workers.share_of(edge_bytes * len(csc.rows)) // edge_bytes)
     jobs = enumerate(csc.ranges(step) or [(0, 0)])

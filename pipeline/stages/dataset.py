@@ -2,6 +2,7 @@
 
 import logging
 from functools import partial
+from typing import Any
 
 from pipeline.config.job import Config
 from pipeline.features.dataset import Dataset, build_dataset
@@ -14,7 +15,8 @@ from pipeline.workers import Workers
 log = logging.getLogger("graphmill")
 
 
-def prepare(config: Config, store: Store, workers: Workers, fold: int | None = None) -> tuple[Dataset, View]:
+def dataset_settings(config: Config, fold: int | None = None) -> list[Any]:
+    """All that a dataset depends on, beside its store."""
     features = [
         [feature.model_dump(exclude={"matrix"}) for feature in table.features]
         for table in config.graph.tables.values()
@@ -23,11 +25,11 @@ def prepare(config: Config, store: Store, workers: Workers, fold: int | None = N
         mode="json", exclude={"class_weights", "transform", *["folds"] * (fold is None)}
     )
     labels = config.task.labels and [file.version for file in find_files(config.task.labels.path)]
-    path = (
-        config.root
-        / "datasets"
-        / fingerprint(store.artifact.name, task, labels, features, fold, config.is_timed)
-    )
+    return [task, labels, features, fold, config.is_timed]
+
+
+def prepare(config: Config, store: Store, workers: Workers, fold: int | None = None) -> tuple[Dataset, View]:
+    path = config.root / "datasets" / fingerprint(store.artifact.content, dataset_settings(config, fold))
     dataset = Dataset(publish(path, partial(build_dataset, store, config, fold)))
     # Timed links needn't be held out of the graph: no example sees past its own time.
     subgraph = dataset if config.task.level == "link" and not config.is_timed else None

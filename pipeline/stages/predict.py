@@ -1,139 +1,100 @@
-"""The predict stage: a folder of Parquet files that readers see whole or not at all."""
+"""The predict stage: which rows are scored, by which model, and where they go."""
 
-import json
-import shutil
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from gnn.infer import whole_tables
 from gnn.schema import Relation
 from pipeline.config.job import Config, microseconds
 from pipeline.errors import UserError
 from pipeline.features.subgraph import bare_graph, snapshot
+from pipeline.job import Job
 from pipeline.models import predictions
 from pipeline.models.predictions import Predictor
+from pipeline.models.publishing import check_replaceable, publish_table, write_parts
 from pipeline.models.saved import SavedModel
-from pipeline.models.scoring import score_examples, score_nodes
-from pipeline.stages.train import users_code
-from pipeline.store.artifact import fingerprint, flush, lock_for
+from pipeline.models.scoring import are_few, score_examples, score_nodes
+from pipeline.retraining.profile import Sample
+from pipeline.store.artifact import fingerprint
 from pipeline.store.graph_store import Store
+from pipeline.store.remote import is_url
 from pipeline.tables.files import find_files
 from pipeline.tables.times import iso
-from pipeline.workers import Workers
+from pipeline.tracking import registry
+from pipeline.tracking.client import connect
 
-MARKER = "_graphmill.json"  # Parquet readers skip names that start with an underscore
 DEFAULT_TOP_K = 10
-_FILE_BYTES = 1 << 28
 
 
-def _outputs(config: Config) -> dict[str, Path]:
+def outputs_of(config: Config) -> dict[str, str]:
     """A link task's embeddings are by node and its predictions by pair, so they can't share a table."""
-    settings, folder = config.predict, (config.root / Path(config.predict.output).expanduser()).resolve()
+    settings, output = config.predict, config.predict.output
+    if not is_url(output):
+        is_remote = is_url(config.workdir) and not Path(output).expanduser().is_absolute()
+        output = (
+            f"{config.workdir.rstrip('/')}/{output}"
+            if is_remote
+            else str((config.root / Path(output).expanduser()).resolve())
+        )
     if config.task.level != "link" or not settings.embeddings:
-        return {"predictions": folder}
+        return {"predictions": output.rstrip("/")}
     if settings.pairs or settings.top_k:
-        return {"predictions": folder, "embeddings": folder.with_name(f"{folder.name}_embeddings")}
-    return {"embeddings": folder}
+        return {"predictions": output.rstrip("/"), "embeddings": f"{output.rstrip('/')}_embeddings"}
+    return {"embeddings": output.rstrip("/")}
 
 
 def check_outputs(config: Config, store: Store) -> None:
     """Refuse before training what would otherwise fail after it."""
-    outputs = _outputs(config)
-    for folder in outputs.values():
-        if (
-            folder.exists()
-            and not (folder / MARKER).exists()
-            and (not folder.is_dir() or any(folder.iterdir()))
-        ):
-            raise UserError(
-                f"{folder} holds files that Graphmill didn't write, and would be replaced. "
-                "Change predict.output."
-            )
-    if config.predict.pairs:
-        find_files(config.predict.pairs.path)
+    outputs = outputs_of(config)
+    for location in outputs.values():
+        check_replaceable(location)
+    if asked := config.predict.pairs or config.predict.ids:
+        find_files(asked.path)
     elif config.task.level == "link" and "predictions" in outputs and isinstance(config.target, Relation):
         predictions.check_top_links(store, config.target, config.model.scorer)
 
 
-def _write(tables: Iterator[pa.Table], metadata: dict[str, str], folder: Path) -> list[str]:
-    names: list[str] = []
-    with ExitStack() as stack:
-        size = _FILE_BYTES
-        for table in tables:
-            if size >= _FILE_BYTES:
-                stack.close()
-                names.append(f"part-{len(names):05}.parquet")
-                stack.callback(flush, folder / names[-1])
-                # Floats neither compress nor repeat, and trying takes most of the time.
-                plain = [field.name for field in table.schema if not field.type.num_fields]
-                schema, compression = table.schema.with_metadata(metadata), dict.fromkeys(plain, "snappy")
-                writer = pq.ParquetWriter(
-                    folder / names[-1],
-                    schema,
-                    compression=compression,
-                    use_dictionary=["prediction"],
-                    write_statistics=plain,
-                )
-                size = 0
-                stack.enter_context(writer)
-            writer.write_table(table)
-            size += table.nbytes
-    return names
+def registered_model(job: Job, uri: str | None = None) -> SavedModel:
+    """By default the champion. It becomes the result's `model`."""
+    config = job.config
+    with connect(config) as client:
+        version = registry.resolve(client, uri or f"models:/{config.name}@{registry.CHAMPION}")
+        job.result["model"] = registry.describe(client, version)
+        return SavedModel.open(registry.fetch(client, config.root, version), [config.model.kind])
 
 
-def _replace(
-    folder: Path, name: str, about: dict[str, Any], fill: Callable[[Path], list[str]], lock: Path
-) -> None:
-    """`fill` writes into a hidden folder, which then takes the old one's place."""
-    fresh, old = (folder.with_name(f".{folder.name}.{suffix}") for suffix in ("new", "old"))
-    with lock_for(lock):
-        if old.exists() and not folder.exists():  # a kill came between the two renames
-            old.rename(folder)
-        for litter in (fresh, old):
-            shutil.rmtree(litter, ignore_errors=True)
-        if (folder / MARKER).exists():
-            marker = json.loads((folder / MARKER).read_text())
-            if marker["fingerprint"] == name and all((folder / file).exists() for file in marker["files"]):
-                return
-            if foreign := {path.name for path in folder.iterdir() if path.name[0] != "."} - {
-                MARKER,
-                *marker["files"],
-            }:
-                raise UserError(
-                    f"{folder / min(foreign)} is not Graphmill's, and would be deleted. Move it, "
-                    "then run again."
-                )
-        try:
-            (fresh / "scratch").mkdir(parents=True)
-            files = fill(fresh)
-            shutil.rmtree(fresh / "scratch")
-            (fresh / MARKER).write_text(json.dumps({"fingerprint": name, "files": files, **about}, indent=1))
-            if folder.exists():
-                folder.rename(old)
-            fresh.rename(folder)
-        finally:
-            shutil.rmtree(fresh, ignore_errors=True)
-        shutil.rmtree(old, ignore_errors=True)
-
-
-def predict(
-    config: Config, store: Store, saved: SavedModel, version: dict[str, Any], workers: Workers
-) -> dict[str, str]:
-    spec, settings = saved.card.spec, config.predict
+def check_task(config: Config, saved: SavedModel) -> None:
+    spec = saved.card.spec
     if (spec.level, spec.target) != (config.task.level, config.target):
         raise UserError(
             f"The model is for a {spec.level} task on {spec.target!r}, "
             f"and the config's is a {config.task.level} task on {config.target!r}."
         )
+
+
+def predict(job: Job, store: Store, saved: SavedModel) -> dict[str, Any]:
+    """With the result's `model`, whose files are `saved`. Returns the first table's marker."""
+    with job.stage("predict"):
+        markers = _predict(job, store, saved)
+    first = next(iter(markers.values()))
+    job.result |= {"predictions": first["folder"]} | {
+        what: marker["folder"] for what, marker in markers.items()
+    }
+    return first
+
+
+def _predict(job: Job, store: Store, saved: SavedModel) -> dict[str, dict[str, Any]]:
+    config, version = job.config, job.result["model"]
+    spec, settings = saved.card.spec, config.predict
+    check_task(config, saved)
     check_outputs(config, store)
     as_of = microseconds(settings.as_of) if settings.as_of else None
-    view = saved.view(store, workers, as_of)
+    view = saved.view(store, job.workers, as_of)
     # Examples that are dated themselves are seen at their own times, unless `as_of` is earlier.
     by_example = bool(spec.recall) and (
         spec.level == "edge" or (spec.level == "node" and "time" in store.rows(spec.target).schema.names)
@@ -144,9 +105,9 @@ def predict(
         about["as_of"] = iso(seen)
 
     @cache
-    def predictor() -> Predictor:
-        arguments = saved, view, settings.embeddings, config.train, users_code(config)
-        if by_example:
+    def predictor(is_near: bool = False) -> Predictor:
+        arguments = saved, view, settings.embeddings, job.launcher
+        if by_example or is_near:
             model, source = score_examples(*arguments)
         else:
             model, states = score_nodes(*arguments, moment)
@@ -159,7 +120,11 @@ def predict(
         if what == "embeddings":
             return predictions.embedding_tables(predictor(), store)
         if not isinstance(spec.target, Relation):
-            return predictions.node_tables(predictor(), store, spec.target)
+            nodes = (
+                predictions.listed_nodes(store, spec.target, settings.ids, scratch) if settings.ids else None
+            )
+            is_near = nodes is not None and (bool(spec.recall) or are_few(spec, store, len(np.unique(nodes))))
+            return predictions.node_tables(predictor(is_near), store, spec.target, nodes)
         if settings.pairs:
             return predictions.pair_tables(predictor(), view, spec.target, settings.pairs, scratch)
         if spec.level == "edge":
@@ -169,17 +134,21 @@ def predict(
             predictor(), store, linked, spec.target, settings.top_k or DEFAULT_TOP_K
         )
 
-    pairs = [file.version for file in find_files(settings.pairs.path)] if settings.pairs else None
-    outputs = _outputs(config)
-    for what, folder in outputs.items():
+    asked, markers = settings.pairs or settings.ids, {}
+    files = asked and [file.version for file in find_files(asked.path)]
+    for what, location in outputs_of(config).items():
 
-        def fill(fresh: Path, what: str = what) -> list[str]:
-            return _write(tables(what, fresh / "scratch"), about | predictor().metadata, fresh)
+        def fill(fresh: Path, what: str = what) -> dict[str, Any]:
+            sample = Sample()
+            write_parts(
+                map(sample.add, tables(what, fresh / "scratch")),
+                about | predictions.class_order(saved),
+                fresh,
+            )
+            return about | {"distribution": sample.distribution}
 
         name = fingerprint(
-            what, saved.name, view.features.name, settings.model_dump(mode="json"), pairs, about
+            what, saved.name, view.features.name, settings.model_dump(mode="json"), files, about
         )
-        _replace(folder, name, about, fill, config.root / "predictions")
-    return {"predictions": str(next(iter(outputs.values())))} | {
-        what: str(folder) for what, folder in outputs.items()
-    }
+        markers[what] = publish_table(location, name, fill, config.root)
+    return markers

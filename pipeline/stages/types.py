@@ -10,6 +10,7 @@ from pipeline.config.load import validate
 from pipeline.errors import UserError
 from pipeline.ingestion.by_type import EdgePart, Key, NodePart, TypesById, divide
 from pipeline.ingestion.plan import Kinds
+from pipeline.store.artifact import fingerprint
 from pipeline.tables.files import without_secrets
 from pipeline.tables.piece import fold
 from pipeline.workers import Workers
@@ -17,7 +18,8 @@ from pipeline.workers import Workers
 
 class _Resolver:
     def __init__(self, config: Config, workers: Workers, kinds: Kinds | None) -> None:
-        self.config, self.workers, self.kinds = config, workers, kinds
+        self.config, self.kinds = config, kinds
+        self.where = workers, config.root, bool(config.graph.keep_rows)
         task, graph = config.task, config.graph
         self.answers = [] if task.labels else [task.label, task.split_column]
         # Letter case doesn't tell types apart. The config's spelling wins, and then the lowest case.
@@ -42,9 +44,7 @@ class _Resolver:
             yield table
             return
         keys, task = [Key(table.type, table.type_column)], self.config.task
-        for [found], folder, filled in divide(
-            table, keys, self.answers, None, self.workers, self.config.root
-        ):
+        for [found], folder, filled in divide(table, keys, self.answers, None, *self.where):
             name = self._spelled(found)
             changes: dict[str, object] = {"type": name, "type_column": None, "folder": folder}
             if table.type == EVERY:
@@ -72,12 +72,13 @@ class _Resolver:
             yield table
             return
         types = TypesById(parts) if any(key.by_id for key in keys) else None
-        for names, folder, filled in divide(table, keys, self.answers, types, self.workers, self.config.root):
+        for names, folder, filled in divide(table, keys, self.answers, types, *self.where):
             src, name, dst = relation = Relation(*map(self._spelled, names))
             changes: dict[str, object] = dict.fromkeys(
                 ("relation_column", "src_type_column", "dst_type_column")
             )
             changes |= {"src_type": src, "relation": name, "dst_type": dst, "folder": folder}
+            changes["typed_by"] = fingerprint(types.version) if types else None
             if table.relation == EVERY or table.relation_column is None:
                 changes["features"] = self._features(table, relation, filled)
                 changes["time"] = table.time if str(table.time) in filled else None

@@ -1,5 +1,6 @@
 """The partitioned graph on disk, mapped into memory. docs/store.md describes the format."""
 
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +12,43 @@ from gnn.schema import GRAPH, Relation
 from pipeline.ingestion.ids import fingerprints
 from pipeline.store.arrays import map_array
 from pipeline.store.ingested import GraphArtifact
+from pipeline.store.remote import shown
+from pipeline.store.sharding import Shard
 from pipeline.tables.values import to_id
 
 
-def open_adjacency(folder: Path) -> Adjacency:
-    arrays = {path.stem: map_array(path) for path in folder.glob("*.npy")}
-    return Adjacency(
-        arrays["indptr"], arrays["indices"], arrays.get("weights"), arrays["in_degree"], arrays["out_degree"]
-    )
-
-
+@dataclass(frozen=True)
 class Store(GraphArtifact):
     """A node's position is its row in every array of its type. A partition is a range of positions."""
 
-    def adjacency(self, relation: Relation) -> Adjacency:
-        return open_adjacency(self.artifact.path / self.place(relation))
+    shard: Shard | None = None
+
+    def outline(self) -> "Store":
+        """For shapes and degrees alone, which fetches no edge or feature."""
+        return replace(self, shard=Shard())
+
+    def by_node(self, path: Path, node_type: str) -> Any:
+        """An array with a row for each node of the type."""
+        return self.shard.open(path, self.nodes[node_type]["bounds"]) if self.shard else map_array(path)
+
+    def by_edge(self, path: Path, node_type: str, indptr: np.ndarray) -> Any:
+        """An array with rows `indptr[v]` to `indptr[v + 1]` for node v of the type, if the file exists."""
+        if not path.exists():
+            return None
+        return (
+            self.shard.open(path, self.nodes[node_type]["bounds"], indptr) if self.shard else map_array(path)
+        )
+
+    def adjacency(self, relation: Relation, folder: Path | None = None) -> Adjacency:
+        """`folder` has the relation's edges, if not the store's own."""
+        folder = folder or self.artifact.path / self.place(relation)
+        indptr, *degrees = (
+            map_array(folder / f"{name}.npy") for name in ("indptr", "in_degree", "out_degree")
+        )
+        indices, weights = (
+            self.by_edge(folder / f"{name}.npy", relation.dst, indptr) for name in ("indices", "weights")
+        )
+        return Adjacency(indptr, indices, weights, degrees[0], degrees[1])
 
     @property
     def workdir(self) -> Path:
@@ -34,7 +57,7 @@ class Store(GraphArtifact):
     @property
     def dated(self) -> list[Relation]:
         """The relations whose edges have times."""
-        return [relation for relation in self.relations if "time" in self.rows(relation).schema.names]
+        return [relation for relation, facts in self.relations.items() if "time" in facts["columns"]]
 
     def ids(self, node_type: str, positions: np.ndarray) -> pa.ChunkedArray:
         """The user's ids of these nodes."""
@@ -73,5 +96,8 @@ def graph_summary(graph: GraphArtifact) -> dict[str, Any]:
         ),
         "added_nodes": facts["added_nodes"],
         "rows_set_aside": facts["set_aside"],
+        "snapshot": facts["data"],
+        "updated": "updated_from" in facts,
+        "files_read": facts["files_read"],
     }
-    return summary | facts.get("partitioning", {}) | {"path": str(graph.artifact.path)}
+    return summary | facts.get("partitioning", {}) | {"path": shown(graph.artifact.path)}

@@ -39,11 +39,6 @@ class GraphArtifact:
     def array(self, owner: str | Relation, name: str) -> np.ndarray:
         return map_array(self.artifact.path / self.place(owner) / f"{name}.npy")
 
-
-class Ingested(GraphArtifact):
-    def csc(self, relation: Relation) -> Csc:
-        return Csc(self.rows(relation))
-
     @property
     def offsets(self) -> dict[str, int]:
         """Where each type starts when all nodes are numbered together."""
@@ -53,3 +48,15 @@ class Ingested(GraphArtifact):
     @property
     def num_nodes(self) -> int:
         return sum(facts["count"] for facts in self.nodes.values())
+
+    def numbers(self, node_type: str, start: int, count: int) -> np.ndarray:
+        """The nodes that these rows of its table describe."""
+        return np.arange(start, start + count)
+
+
+class Ingested(GraphArtifact):
+    def csc(self, relation: Relation) -> Csc:
+        return Csc(self.rows(relation))
+
+    def numbers(self, node_type: str, start: int, count: int) -> np.ndarray:
+        return self.array(node_type, "ranks")[start : start + count]

@@ -8,15 +8,18 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from pipeline.store.mirror import fetched, size_of
 
-def write_table(path: Path, table: pa.Table) -> None:
+
+def write_table(path: Path, table: pa.Table, compression: str | None = None) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with pa.OSFile(str(path), "wb") as sink, pa.ipc.new_file(sink, table.schema) as writer:
+    options = pa.ipc.IpcWriteOptions(compression=compression)
+    with pa.OSFile(str(path), "wb") as sink, pa.ipc.new_file(sink, table.schema, options=options) as writer:
         writer.write_table(table)
 
 
 def read_table(path: Path) -> pa.Table:
-    with pa.memory_map(str(path)) as source:
+    with pa.memory_map(str(fetched(path))) as source:
         return pa.ipc.open_file(source).read_all()
 
 
@@ -50,7 +53,7 @@ class Shards:
 
     @property
     def nbytes(self) -> int:
-        return sum(path.stat().st_size for _, path in self)
+        return sum(size_of(path) for _, path in self)
 
     def slice(self, start: int, stop: int) -> pa.Table:
         starts, parts = self._starts, []

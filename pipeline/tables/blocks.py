@@ -24,7 +24,7 @@ _QUOTE, _LF, _CR = b'"\n\r'
 @dataclass(frozen=True)
 class Cutting:
     chunk_bytes: int  # about how much memory a batch may take
-    scratch: Path
+    scratch: Path | str  # a folder, or its URL
     first_only: bool = False  # for a look at the start of a file, however long it is
 
 
@@ -59,18 +59,16 @@ def open_text(file: File, encoding: str) -> Iterator[IO[bytes]]:
 
 
 def _seekable(file: File, encoding: str, cutting: Cutting) -> File:
-    """The file itself if it is local, plain UTF-8, or else such a copy, which every core can read a
-    part of.
-    """
-    if file.is_local and file.compression is None and encoding == "utf-8":
+    """The file itself if it is plain UTF-8 that can be read in parts, or else such a copy."""
+    if (file.is_local or "s3" in file.fs.protocol) and file.compression is None and encoding == "utf-8":
         return file
-    copy = cutting.scratch / f"text-{uuid.uuid4().hex}"
-    with open_text(file, encoding) as source, copy.open("wb") as target:
+    fs, copy = fsspec.url_to_fs(f"{cutting.scratch}/text-{uuid.uuid4().hex}")
+    with open_text(file, encoding) as source, fs.open(copy, "wb") as target:
         if cutting.first_only:
             target.write(source.read(2 * cutting.chunk_bytes))
         else:
             shutil.copyfileobj(source, target, 1 << 22)
-    return replace(file, fs=fsspec.filesystem("file"), path=str(copy), size=copy.stat().st_size)
+    return replace(file, fs=fs, path=copy, size=fs.size(copy))
 
 
 def read_head(file: File, encoding: str, size: int) -> tuple[str, int, bool]:

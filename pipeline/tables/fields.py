@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -47,6 +48,18 @@ class Field:
     width: int = 0
     given_type: pa.DataType | None = None  # None where the file is text and declares none
     whole_floats: bool = False  # of ids: none is anything but an integer, so `7.0` means 7
+    is_blank: bool = False  # so its kind is only a guess
+
+    def to_json(self) -> dict[str, Any]:
+        given = (
+            None if self.given_type is None else pa.schema([("", self.given_type)]).serialize().hex().decode()
+        )
+        return vars(self) | {"given_type": given}
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> "Field":
+        given = values["given_type"] and pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(values["given_type"])))
+        return cls(**values | {"given_type": given and given.types[0]})
 
 
 @contextmanager
@@ -105,7 +118,10 @@ def _settle(field: Field, sample: pa.Array, declared: bool) -> Field:
     if field.kind == "label":  # until now, its format holds the objective
         field = replace(field, kind=_label_kind(sample, field.format), format=None)
     field = replace(
-        field, kind=field.kind or guess_kind(sample), given_type=sample.type if declared else None
+        field,
+        kind=field.kind or guess_kind(sample),
+        given_type=sample.type if declared else None,
+        is_blank=not len(sample) and not is_numeric(sample.type),
     )
     if field.kind == "id":
         whole = (

@@ -2,6 +2,7 @@
 
 import glob
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import PurePosixPath
 from typing import IO
 from urllib.parse import unquote, urlsplit
@@ -27,6 +28,7 @@ _FORMATS = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "json"),
     ".npy": "npy",
 }
+_VERSION_KEYS = ("size", "mtime", "created", "ETag", "etag", "Last-Modified", "Content-MD5", "Digest")
 _NOT_DATA = (".md", ".crc", ".yaml", ".yml")
 
 
@@ -40,10 +42,11 @@ class File:
     def __str__(self) -> str:
         return without_secrets(self.path)
 
-    @property
+    @cached_property
     def version(self) -> str:
-        """Changes when the file does."""
-        return tokenize(self.fs.info(self.path))
+        """Changes when the file does, and is the same on every host."""
+        info = self.fs.info(self.path)
+        return tokenize([str(info.get(name)) for name in _VERSION_KEYS])
 
     @property
     def is_local(self) -> bool:
@@ -90,7 +93,7 @@ def find_files(location: str) -> list[File]:
         )
         matches = [root] if root == path.rstrip("/") else fs.glob(glob.escape(root) + path[len(root) :])
         found = {name: info for match in matches for name, info in fs.find(match, detail=True).items()}
-    except (ImportError, ValueError, OSError) as error:
+    except Exception as error:  # each storage's client has errors of its own
         raise UserError(f"Cannot list {shown}: {str(error).replace(location, shown)}") from error
     files = []
     for name in sorted(found):

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import UserError
-from pipeline.store.artifact import checksum, fingerprint, lock_for
+from pipeline.store.artifact import fingerprint
+from pipeline.store.files import checksum, lock_for
+from pipeline.store.remote import Remote, shown
 
 
 def save_frames(section: Any, folder: Path) -> None:
@@ -19,7 +21,7 @@ def save_frames(section: Any, folder: Path) -> None:
                 table["path"] = _save(table["path"], folder)
 
 
-def _save(frame: Any, folder: Path) -> Path:
+def _save(frame: Any, folder: Path) -> str:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -38,4 +40,9 @@ def _save(frame: Any, folder: Path) -> Path:
             ) from error
         path = folder / fingerprint([checksum(file) for file in sorted(written.iterdir())])
         with lock_for(path):
-            return path if path.exists() else written.rename(path)
+            if not path.exists():
+                written.rename(path)
+    if (remote := Remote.of(path)) is not None:
+        for file in (file for file in path.iterdir() if not remote.fs.exists(remote.url_of(file))):
+            remote.fs.put_file(str(file), remote.url_of(file))
+    return shown(path)

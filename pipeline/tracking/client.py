@@ -1,18 +1,25 @@
 """Reaching the tracking store that a config names."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
+from typing import TypeVar
 
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
+from requests import RequestException
 from sqlalchemy import URL
 
 from pipeline.config.job import Config
-from pipeline.errors import RunError
-from pipeline.store.artifact import lock_for
+from pipeline.errors import RunError, UserError
+from pipeline.store.files import lock_for
+from pipeline.store.remote import is_url
 from pipeline.tables.files import without_secrets
+
+T = TypeVar("T")
 
 
 def local_uri(workdir: Path) -> str:
@@ -20,21 +27,50 @@ def local_uri(workdir: Path) -> str:
 
 
 def tracking_uri(config: Config) -> str:
-    return config.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI") or local_uri(config.root)
+    uri = config.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI")
+    if not uri and is_url(config.workdir):
+        raise UserError(
+            "A workdir in object storage can't hold MLflow's database. Set tracking.uri to a server."
+        )
+    return uri or local_uri(config.root)
 
 
 @contextmanager
-def connect(config: Config) -> Iterator[MlflowClient]:
-    uri = tracking_uri(config)
+def connect_to(uri: str, root: Path | None = None) -> Iterator[MlflowClient]:
     try:
         # Processes that create one SQLite store at once can ruin it.
-        with lock_for(config.root / "mlflow") if uri.startswith("sqlite") else nullcontext():
+        with lock_for(root / "mlflow") if root and uri.startswith("sqlite") else nullcontext():
             client = MlflowClient(uri, uri)
             client.search_registered_models(max_results=1)
         yield client
-    except MlflowException as error:
-        reason = str(error).replace(uri, without_secrets(uri))[:400]
-        raise RunError(f"MLflow at {without_secrets(uri)} failed: {reason}") from error
+    except (MlflowException, RequestException) as error:
+        reason = re.sub(r"(?<=://)[^/\s]*@", "", str(error).replace(uri, without_secrets(uri)))[:400]
+        raise RunError(f"MLflow at {without_secrets(uri)} failed: {reason}") from None
+
+
+def connect(config: Config) -> AbstractContextManager[MlflowClient]:
+    return connect_to(tracking_uri(config), config.root)
+
+
+def _answers(client: MlflowClient) -> bool:
+    try:
+        client.search_registered_models(max_results=1)
+    except MlflowException:
+        return False
+    return True
+
+
+def patiently(client: MlflowClient, seconds: float, work: Callable[[], T]) -> T:
+    """If `work` fails, waits so long for the server to come back, and tries again."""
+    try:
+        return work()
+    except (MlflowException, RequestException):
+        deadline = time.monotonic() + seconds
+        while not _answers(client):
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(1)
+    return work()
 
 
 def experiment_id(client: MlflowClient, config: Config) -> str:
@@ -43,9 +79,8 @@ def experiment_id(client: MlflowClient, config: Config) -> str:
         if experiment is None:
             # A database has no folder of its own for artifacts, and MLflow would use the current one.
             served = tracking_uri(config).startswith(("http", "databricks"))
-            return client.create_experiment(
-                config.name, None if served else (config.root / "mlartifacts").as_uri()
-            )
+            root = config.workdir.rstrip("/") if is_url(config.workdir) else config.root.as_uri()
+            return client.create_experiment(config.name, None if served else f"{root}/mlartifacts")
         if experiment.lifecycle_stage != "active":
             client.restore_experiment(experiment.experiment_id)
         return experiment.experiment_id

@@ -1,107 +1,86 @@
-"""Registering a model as a pyfunc, and fetching a registered one."""
+"""Versions of a registered model: adding one, finding one, fetching its files, and moving `@champion`."""
 
+import json
 import re
 import shutil
-import tempfile
-import warnings
-from importlib.metadata import requires, version
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import mlflow.artifacts
-import mlflow.pyfunc
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
-from mlflow.models import ModelSignature
-from mlflow.types import ColSpec, Schema
-from mlflow.types.schema import AnyType
 
 from pipeline.config.job import Config
 from pipeline.errors import UserError
-from pipeline.models.saved import CARD, WEIGHTS, SavedModel
-from pipeline.store.artifact import lock_for
-from pipeline.tracking.client import tracking_uri
-from pipeline.tracking.runs import FINGERPRINT
+from pipeline.store.artifact import fingerprint, publish
+from pipeline.store.files import lock_for
 
 CHAMPION = "champion"
-_FOLDER = "graphmill"  # within the pyfunc's artifacts
+FINGERPRINT, JOB, STORE, DATA, KIND, PARENT, GATE, REASON = (
+    f"graphmill.{name}"
+    for name in ("fingerprint", "job", "store", "data", "kind", "parent", "gate", "reason")
+)
+FOLDER = "graphmill"  # within the pyfunc's artifacts
+_STARTED, _REGISTERED, _EARLIER = "graphmill.started", "graphmill.registered", "graphmill.earlier_champions"
+_REMEMBERED = 200
 
 
-def _requirements() -> list[str]:
-    """Graphmill's own dependencies at the versions in use, less local suffixes such as `+cpu`."""
-    names = [re.split(r"[^\w.-]", line)[0] for line in requires("graphmill") or () if "extra ==" not in line]
-    return [f"{name}=={version(name).split('+')[0]}" for name in (*names, "distributed")]
+def champion_of(client: MlflowClient, name: str) -> int | None:
+    found = client.search_registered_models(f"name = '{name}'") and client.get_registered_model(name)
+    number = found and found.aliases.get(CHAMPION)
+    return int(number) if number else None
 
 
-def _log_pyfunc(client: MlflowClient, run_id: str, saved: SavedModel, store: Path) -> None:
-    # An id or a time may come as a number or as text.
-    spec = saved.card.spec
-    columns = [ColSpec(AnyType(), name) for name in (("id",) if len(spec.ends) == 1 else ("src", "dst"))]
-    columns += [ColSpec(AnyType(), "time", required=False)] if spec.recall else []
-    with tempfile.TemporaryDirectory() as temporary, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*An input example was not provided")
-        files, folder = Path(temporary) / _FOLDER, Path(temporary) / "model"
-        files.mkdir()
-        for name in (CARD, WEIGHTS):
-            shutil.copy(saved.folder / name, files)
-        mlflow.pyfunc.save_model(
-            folder,
-            python_model=str(Path(__file__).with_name("entry.py")),
-            artifacts={_FOLDER: str(files)},
-            model_config={"store": str(store), "embeddings": False},
-            signature=ModelSignature(Schema(columns)),
-            pip_requirements=_requirements(),
-        )
-        client.log_artifacts(run_id, str(folder), "model")
+def describe(client: MlflowClient, version: Any) -> dict[str, Any]:
+    """The `model` of a command's result."""
+    number = int(version.version)
+    is_champion = champion_of(client, version.name) == number
+    return {"name": version.name, "version": number, "champion": is_champion, "run_id": version.run_id}
 
 
-def _champion(client: MlflowClient, name: str) -> int | None:
-    found = client.get_registered_model(name).aliases.get(CHAMPION)
-    return None if found is None else int(found)
+def versions_with(
+    client: MlflowClient, name: str, tag: str | None = None, value: str = "", most: int = 100
+) -> list[Any]:
+    """The newest first."""
+    wanted = f"name = '{name}'" + (f" and tags.`{tag}` = '{value}'" if tag else "")
+    return list(client.search_model_versions(wanted, most, ["version_number DESC"]))
 
 
-def _describe(client: MlflowClient, found: Any) -> dict[str, Any]:
-    number = int(found.version)
-    return {
-        "name": found.name,
-        "version": number,
-        "champion": _champion(client, found.name) == number,
-        "run_id": found.run_id,
-    }
-
-
-def find_version(client: MlflowClient, config: Config, name: str) -> dict[str, Any] | None:
-    """The version with this fingerprint. It becomes the champion if there is none."""
-    found = client.search_model_versions(
-        f"name = '{config.name}' and tags.`{FINGERPRINT}` = '{name}'", max_results=1
-    )
-    if not found:
-        return None
-    if _champion(client, config.name) is None:
-        client.set_registered_model_alias(config.name, CHAMPION, found[0].version)
-    return _describe(client, found[0])
+def find_version(client: MlflowClient, name: str, model: str, started: float) -> Any:
+    """The version with this fingerprint that a command which `started` then has found there, or has added."""
+    for version in reversed(versions_with(client, name, FINGERPRINT, model)):
+        if version.tags.get(_STARTED) == repr(started) or float(version.tags.get(_REGISTERED, 0)) < started:
+            if champion_of(client, name) is None:
+                client.set_registered_model_alias(name, CHAMPION, version.version)
+            return version
+    return None
 
 
 def register(
-    client: MlflowClient, config: Config, run_id: str, saved: SavedModel, store: Path, tags: dict[str, str]
-) -> dict[str, Any]:
-    name = saved.folder.name
+    client: MlflowClient,
+    config: Config,
+    run_id: str,
+    tags: dict[str, str],
+    started: float,
+    log_model: Callable[[], None],
+) -> Any:
+    """The first version becomes the champion."""
     with lock_for(config.root / "mlflow"):
-        if existing := find_version(client, config, name):
-            return existing
-        _log_pyfunc(client, run_id, saved, store)
-        if not client.search_registered_models(f"name = '{config.name}'"):
-            client.create_registered_model(config.name)
-        source = f"{client.get_run(run_id).info.artifact_uri}/model"
-        client.create_model_version(config.name, source, run_id, tags | {FINGERPRINT: name})
-        registered = find_version(client, config, name)
-    assert registered is not None
-    return registered
+        if not find_version(client, config.name, tags[FINGERPRINT], started):
+            if not versions_with(client, config.name, FINGERPRINT, tags[FINGERPRINT]):
+                log_model()
+            if not client.search_registered_models(f"name = '{config.name}'"):
+                client.create_registered_model(config.name)
+            source = f"{client.get_run(run_id).info.artifact_uri}/model"
+            times = {_STARTED: repr(started), _REGISTERED: repr(time.time())}
+            client.create_model_version(config.name, source, run_id, tags | times)
+        return find_version(client, config.name, tags[FINGERPRINT], started)
 
 
-def fetch(client: MlflowClient, config: Config, uri: str, folder: Path) -> tuple[Path, dict[str, Any]]:
-    """A registered model's files, and which version it is. Nothing in the download is run."""
-    parsed = re.fullmatch(r"models:/([^/@]+)(?:@([\w-]+)|/(\d+|latest))", uri)
+def resolve(client: MlflowClient, uri: str) -> Any:
+    parsed = re.fullmatch(r"models:/(\w[\w. -]*)(?:@([\w-]+)|/(\d+|latest))", uri)
     if parsed is None:
         raise UserError(
             f"{uri!r} doesn't name a model. Write models:/NAME@champion, or models:/NAME/3 for a version."
@@ -109,10 +88,8 @@ def fetch(client: MlflowClient, config: Config, uri: str, folder: Path) -> tuple
     name, alias, number = parsed.groups()
     try:
         if number == "latest":
-            number = max(
-                (int(found.version) for found in client.get_registered_model(name).latest_versions), default=1
-            )
-        found = (
+            number = next((version.version for version in versions_with(client, name, most=1)), 1)
+        return (
             client.get_model_version_by_alias(name, alias)
             if alias
             else client.get_model_version(name, number)
@@ -121,10 +98,48 @@ def fetch(client: MlflowClient, config: Config, uri: str, folder: Path) -> tuple
         if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
             raise
         raise UserError(
-            f"There is no model {uri}. Train one with `graphmill train`, or name another with --model."
+            f"There is no model {uri}. Train one with `graphmill train`, or see `graphmill models list`."
         ) from error
-    source = f"{client.get_model_version_download_uri(name, found.version)}/artifacts/{_FOLDER}"
-    path = mlflow.artifacts.download_artifacts(
-        source, dst_path=str(folder), tracking_uri=tracking_uri(config)
+
+
+def fetch(client: MlflowClient, root: Path, version: Any) -> Path:
+    """A version's files, in the workdir. Nothing in the download is run."""
+
+    def build(folder: Path) -> dict[str, Any]:
+        source = f"{client.get_model_version_download_uri(version.name, version.version)}/artifacts/{FOLDER}"
+        path = mlflow.artifacts.download_artifacts(
+            source, dst_path=str(folder / "scratch"), tracking_uri=client.tracking_uri
+        )
+        for file in Path(path).iterdir():
+            shutil.move(file, folder)
+        return {"store": version.tags.get(STORE, "").rpartition("/")[2]}
+
+    return publish(root / "models" / fingerprint(version.source, version.creation_timestamp), build).path
+
+
+def _earlier_champions(client: MlflowClient, name: str) -> list[int]:
+    return json.loads(client.get_registered_model(name).tags.get(_EARLIER, "[]"))
+
+
+def promote(client: MlflowClient, name: str, number: int) -> None:
+    before, earlier = champion_of(client, name), _earlier_champions(client, name)
+    if before not in (None, number, *earlier[-1:]):
+        client.set_registered_model_tag(name, _EARLIER, json.dumps([*earlier, before][-_REMEMBERED:]))
+    client.set_registered_model_alias(name, CHAMPION, str(number))
+
+
+def roll_back(client: MlflowClient, name: str) -> int:
+    """To the champion before this one that still exists."""
+    now, existing = (
+        champion_of(client, name),
+        {int(one.version) for one in versions_with(client, name, most=10_000)},
     )
-    return Path(path), _describe(client, found)
+    earlier = [number for number in _earlier_champions(client, name) if number in existing] if now else []
+    while earlier and earlier[-1] == now:
+        earlier.pop()
+    if not earlier:
+        raise UserError(f"{name} has no earlier champion. Choose a version with `graphmill models promote`.")
+    client.set_model_version_tag(name, str(now), GATE, "rolled back")
+    client.set_registered_model_alias(name, CHAMPION, str(earlier[-1]))
+    client.set_registered_model_tag(name, _EARLIER, json.dumps(earlier[:-1]))
+    return earlier[-1]

@@ -1,20 +1,24 @@
 """One MLflow run for each trained model. A resumed training goes on in the same run."""
 
 import json
+import subprocess
+import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
+from mlflow.exceptions import MlflowException
 
 from pipeline.config.job import Config
 from pipeline.tables.files import without_secrets
 from pipeline.tracking.client import experiment_id
+from pipeline.tracking.registry import FINGERPRINT
 
-FINGERPRINT = "graphmill.fingerprint"
+VERSION, COMMIT = "graphmill.version", "mlflow.source.git.commit"
 _FLUSH_SECONDS = 5
 _MAX_PARAM = 6000
 
@@ -41,65 +45,84 @@ def _flatten(value: Any, name: str) -> Iterator[Param]:
 
 
 class Run:
+    """Epochs are logged from a thread, so that a slow or absent server holds nothing up."""
+
     def __init__(self, client: MlflowClient, run_id: str) -> None:
         self.client, self.id = client, run_id
-        self._epochs: list[dict[str, float]] = []
-        self._logged = len(client.get_metric_history(run_id, "train_loss"))
-        self._flushed = time.monotonic()
+        self.epochs: list[dict[str, float]] = []
+        self._logged: int | None = None  # None while it is unknown what arrived
+        self._lock, self._ended = threading.Lock(), threading.Event()
 
-    def set_epochs(self, epochs: list[dict[str, float]]) -> None:
-        """Epochs that the run already has are not logged again."""
-        self._epochs = list(epochs)
-        self.flush()
+    def log_meanwhile(self) -> None:
+        while not self._ended.wait(_FLUSH_SECONDS):
+            with suppress(MlflowException):
+                self.flush()
 
-    def add_epoch(self, figures: dict[str, float]) -> None:
-        self._epochs.append(figures)
-        # On a small graph, a write for each epoch would take longer than the epoch.
-        if time.monotonic() - self._flushed > _FLUSH_SECONDS:
-            self.flush()
+    def end(self) -> None:
+        self._ended.set()
 
-    def flush(self) -> None:
-        self._log([(step, figures) for step, figures in enumerate(self._epochs) if step >= self._logged])
-        self._logged, self._flushed = max(self._logged, len(self._epochs)), time.monotonic()
+    def flush(self, results: Mapping[str, Mapping[str, float]] | None = None) -> None:
+        """`results` come one step after the last epoch, so that they are the values that MLflow shows."""
+        with self._lock:
+            logged, self._logged, epochs = self._logged, None, list(self.epochs)
+            if logged is None:
+                logged = len(self.client.get_metric_history(self.id, "train_loss"))
+            final = {
+                f"{split}_{name}": value
+                for split in results or ()
+                for name, value in (results or {})[split].items()
+            }
+            now, steps = int(time.time() * 1000), [*list(enumerate(epochs))[logged:], (len(epochs), final)]
+            metrics = [
+                Metric(name, value, now, step) for step, figures in steps for name, value in figures.items()
+            ]
+            if metrics:
+                self.client.log_batch(self.id, metrics)
+            self._logged = max(logged, len(epochs))
 
-    def log_results(self, metrics: Mapping[str, Mapping[str, float]]) -> None:
-        """Logged one step after the last epoch, so that they are the values that MLflow shows."""
-        figures = {
-            f"{split}_{name}": value for split, values in metrics.items() for name, value in values.items()
-        }
-        self._log([(self._logged, figures)])
 
-    def _log(self, steps: list[tuple[int, dict[str, float]]]) -> None:
-        now = int(time.time() * 1000)
-        self.client.log_batch(
-            self.id,
-            [Metric(name, value, now, step) for step, figures in steps for name, value in figures.items()],
+def _commit(folder: str) -> dict[str, str]:
+    """Of the repository that holds the config and the user's own code, if one does."""
+    with suppress(OSError, subprocess.CalledProcessError):
+        found = subprocess.run(
+            ["git", "rev-parse", "HEAD"], cwd=folder, capture_output=True, text=True, check=True
         )
+        return {COMMIT: found.stdout.strip()}
+    return {}
+
+
+def public_settings(config: Config) -> dict[str, Any]:
+    return _public(config.model_dump(mode="json", exclude={"tracking", "cluster", "schedule"}))
+
+
+def start_run(client: MlflowClient, config: Config, tags: dict[str, str]) -> str:
+    tags = tags | _commit(config.code) | {VERSION: version("graphmill")}
+    run_id, settings = (
+        client.create_run(experiment_id(client, config), tags=tags).info.run_id,
+        public_settings(config),
+    )
+    client.log_batch(run_id, params=list(_flatten(settings, "")))
+    client.log_dict(run_id, settings, "config.json")
+    return run_id
 
 
 @contextmanager
-def tracked_run(client: MlflowClient, config: Config, name: str, tags: dict[str, str]) -> Iterator[Run]:
-    """`name` is the model's fingerprint."""
-    experiment = experiment_id(client, config)
-    found = client.search_runs([experiment], f"tags.`{FINGERPRINT}` = '{name}'", max_results=1)
-    if found:
+def tracked_run(client: MlflowClient, config: Config, tags: dict[str, str]) -> Iterator[Run]:
+    name, experiment = tags[FINGERPRINT], experiment_id(client, config)
+    if found := client.search_runs([experiment], f"tags.`{FINGERPRINT}` = '{name}'", max_results=1):
         run_id = found[0].info.run_id
         client.update_run(run_id, status="RUNNING")
-    else:
-        run_id = client.create_run(
-            experiment, tags=tags | {"graphmill.version": version("graphmill")}
-        ).info.run_id
-        settings = _public(config.model_dump(mode="json", exclude={"tracking", "cluster"}))
-        client.log_batch(run_id, params=list(_flatten(settings, "")))
-        client.log_dict(run_id, settings, "config.json")
+    else:  # it gets its fingerprint last, so a run that is found again is whole
+        run_id = start_run(client, config, {key: tags[key] for key in tags if key != FINGERPRINT})
         client.set_tag(run_id, FINGERPRINT, name)
-    run, status = Run(client, run_id), "FAILED"
+    run = Run(client, run_id)
+    threading.Thread(target=run.log_meanwhile, daemon=True).start()
     try:
         yield run
-        status = "FINISHED"
-    except KeyboardInterrupt:
-        status = "KILLED"
+    except BaseException as error:
+        with suppress(MlflowException):  # the rerun logs what is missing
+            run.flush()
+            client.set_terminated(run_id, "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
         raise
     finally:
-        run.flush()
-        client.set_terminated(run_id, status)
+        run.end()

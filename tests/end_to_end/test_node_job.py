@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 
 import pipeline
 from pipeline import RunError, UserError
-from pipeline.models import serving
+from pipeline.models import scoring
 from tests.conftest import ROOT
 from tests.jobs import communities, config_for, node_job, predictions, write
 
@@ -81,7 +81,7 @@ def test_mlflow_has_the_run_and_the_model(trained):
 
 @pytest.mark.parametrize("max_edges", [0, 10**9], ids=["all nodes", "neighbourhoods"])
 def test_the_pyfunc_answers_in_the_order_asked(trained, max_edges, monkeypatch):
-    monkeypatch.setattr(serving, "_MAX_EDGES", max_edges)
+    monkeypatch.setattr(scoring, "_MAX_EDGES", max_edges)
     config, result = trained
     model, ids = load_pyfunc(config, embeddings=True), ["n7", "n299", "n7", "n0"]
     answer, expected = model.predict(pd.DataFrame({"id": ids})), predictions(result).loc[ids].reset_index()

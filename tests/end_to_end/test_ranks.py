@@ -15,8 +15,8 @@ from safetensors.torch import load_file
 import pipeline
 from gnn.options import TrainOptions
 from pipeline import RunError
-from pipeline.api import start
-from pipeline.launch.ranks import run_on_ranks
+from pipeline.job import start
+from pipeline.launch.ranks import Launcher
 from pipeline.models.fitting import Fit
 from pipeline.models.specs import describe_model
 from pipeline.stages.dataset import prepare
@@ -70,9 +70,6 @@ def fit_for(config, *overrides):
         view,
         job.config.sampler,
         job.config.train,
-        None,
-        None,
-        None,
     )
 
 
@@ -101,7 +98,7 @@ def test_uneven_shares_give_one_ranks_gradient_and_metrics(tmp_path):
     fits += [fit_for(dated_job(tmp_path / f"dated-{level}", level)) for level in ("node", "edge", "link")]
     one, two = [], []
     for ranks, events in ((1, one), (2, two)):
-        run_on_ranks(FirstStep(fits), TrainOptions(ranks=ranks, device="cpu"), tmp_path, events.append)
+        Launcher(TrainOptions(ranks=ranks, device="cpu")).run(FirstStep(fits), tmp_path, events.append)
     assert two[0]["shares"] == [1, 0]
     assert [4, 3] in [event["shares"] for event in two]
     for alone, shared in zip(one, two, strict=True):
@@ -145,7 +142,7 @@ def _dies(ranks, emit):
 def test_a_lost_rank_ends_the_others(tmp_path):
     before = set(psutil.Process().children())
     with pytest.raises(RunError, match="Rank 1 ended"):
-        run_on_ranks(_dies, TrainOptions(ranks=2, device="cpu"), tmp_path, print)
+        Launcher(TrainOptions(ranks=2, device="cpu")).run(_dies, tmp_path, print)
     assert set(psutil.Process().children()) <= before
 
 

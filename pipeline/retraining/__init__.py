@@ -1,0 +1,1 @@
+"""Retraining unattended: the feed's checks, drift, the gate, retention and the schedule."""

@@ -1,0 +1,1 @@
+"""A new store from the last one and the files that have changed since."""
