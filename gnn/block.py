@@ -17,8 +17,8 @@ from gnn.kernels.activation import dropout
 from gnn.kernels.dense import is_sparse, linear, linear_by_head
 from gnn.kernels.edges import Edges
 from gnn.options import Pooling
+from gnn.sampling.hidden import Hidden
 from gnn.sampling.neighbours import Drawn
-from gnn.sampling.search import Hidden
 from gnn.schema import Relation
 from gnn.timeline import log_age
 

@@ -44,6 +44,7 @@ class Share:
     times: np.ndarray | None
     everyone: np.ndarray  # the whole batch's nodes, on all ranks
     salt: int
+    rows: np.ndarray  # among the examples
 
 
 @dataclass(frozen=True)
@@ -78,4 +79,4 @@ class Batches:
             inputs, times = (
                 None if values is None else values[mine] for values in (examples.inputs, examples.times)
             )
-            yield Share(ends, labels, inputs, times, everyone, step_salt)
+            yield Share(ends, labels, inputs, times, everyone, step_salt, mine)

@@ -16,8 +16,8 @@ from gnn.hashing import mix
 from gnn.held_rows import HeldRows
 from gnn.kernels.edges import Edges
 from gnn.placement import Features, HotRows
+from gnn.sampling.hidden import Hidden
 from gnn.sampling.neighbours import Drawn
-from gnn.sampling.search import Hidden
 from gnn.schema import Relation, Slot
 
 States = dict[Slot, Tensor]

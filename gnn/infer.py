@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -57,6 +58,12 @@ class Neighbourhoods:
         return {slot: torch.cat(rows) for slot, rows in parts.items()}, seeds.rows
 
 
+class Judged(NamedTuple):
+    outputs: Tensor
+    labels: Tensor
+    rows: np.ndarray  # among the examples
+
+
 Source = Callable[[Sequence[np.ndarray], np.ndarray | None], tuple[States, Sequence[np.ndarray]]]
 
 
@@ -66,15 +73,16 @@ def whole_tables(states: States) -> Source:
 
 
 @torch.no_grad()
-def outputs_and_labels(model: Model, source: Source, batches: Batches) -> tuple[Tensor, Tensor]:
-    outputs, labels = [], []
+def judge(model: Model, source: Source, batches: Batches) -> Judged:
+    outputs, labels, order = [], [], []
     for share in batches.epoch(0, Ranks()):
         states, rows = source(share.ends, share.times)
         inputs = None if share.inputs is None else torch.from_numpy(share.inputs).float()
         outputs.append(model.read_out(states, [torch.from_numpy(np.array(end)) for end in rows], inputs))
         labels.append(torch.from_numpy(share.labels))
-    return torch.cat(outputs), torch.cat(labels)
+        order.append(share.rows)
+    return Judged(torch.cat(outputs), torch.cat(labels), np.concatenate(order))
 
 
 def evaluate_states(model: Model, source: Source, batches: Batches) -> dict[str, float]:
-    return evaluate(model.spec.objective, *outputs_and_labels(model, source, batches))
+    return evaluate(model.spec.objective, *judge(model, source, batches)[:2])

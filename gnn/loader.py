@@ -15,8 +15,8 @@ from gnn.examples import Batches, Share
 from gnn.hop import Hop, States
 from gnn.model import Model
 from gnn.placement import Placed
+from gnn.sampling.hidden import Hidden, Losses, hide_links
 from gnn.sampling.sampler import Sampler
-from gnn.sampling.search import Hidden, Losses, hide_links
 from gnn.schema import Relation
 
 _MOST_FANOUT, _MOST_EDGES = 512, 1 << 24  # for sampling on the device

@@ -1,4 +1,4 @@
-"""Frozen settings of the model, the sampler and the training loop. docs/config.md explains each."""
+"""Frozen settings of the model, the sampler and the training loop. docs/config.md is generated from them."""
 
 import re
 from collections.abc import Collection
@@ -63,29 +63,55 @@ class Options(BaseModel):
 
 class ModelOptions(Options):
     kind: str = AUTO
+    """See [Models](models.md). `auto` is `sage`, or `gcn` for nodes of one type with at least four feature
+    values for each training label."""
     layers: PositiveInt = 2
+    """How many."""
     hidden: PositiveInt = 128
+    """The width of their states."""
     activation: Activation = "relu"
+    """After each hidden layer."""
     dropout: Rate = 0.5
+    """After each hidden layer."""
     input_dropout: Rate = 0.0
+    """On the features."""
     residual: bool = False
+    """Adds a layer's input to its output, where their widths agree."""
     normalize: Literal["layer", "batch"] | None = None
+    """Before each activation."""
     jumping: bool = False
+    """The output reads every layer, not only the last."""
     pooling: Pooling | None = None
+    """At graph level, and within `graphnet`. By default `sum` for `gin`, else `mean`."""
     scorer: Literal["dot", "bilinear", "mlp"] | None = None
+    """Of links: by default `dot`, or `bilinear` for directed links within a type."""
     norm: Literal["symmetric", "mean"] = "symmetric"
+    """Of `gcn`."""
     heads: PositiveInt = 4
+    """Of `gat`. They share `hidden`."""
     output_heads: PositiveInt = 1
+    """Of `gat`'s last layer, which averages them."""
     attention: Literal["additive", "gatv2", "dot"] = "additive"
+    """Of `gat`."""
     attention_dropout: Rate = 0.0
+    """Of `gat`."""
     aggregator: Literal["mean", "mean_self", "max", "lstm"] = "mean"
+    """Of `sage`."""
     order: PositiveInt = 1
+    """Of `poly` and `cheb`."""
     laplacian: Literal["normalized", "combinatorial"] = "normalized"
+    """Of `poly` and `cheb`."""
     lambda_max: PositiveFloat | None = None
+    """Of `cheb`: by default 2 for the normalised Laplacian, else computed once."""
     routes: tuple[Route, ...] | None = None
+    """Of [`graphnet`](models.md#routes-of-graphnet)."""
     embeddings: tuple[str, ...] | None = None
+    """The types that get [learned embeddings](types.md#types-with-no-features): by default those with no
+    features, in a graph of several types."""
     embedding_width: PositiveInt = 32
+    """Their width."""
     arguments: dict[str, JsonValue] = Field(default_factory=dict)
+    """For [your own layer](models.md#your-own-layer)."""
 
     @field_validator("kind")
     @classmethod
@@ -148,11 +174,18 @@ ByHop = tuple[Annotated[int, Field(ge=ALL_NEIGHBOURS)], ...]
 
 class SamplerOptions(Options):
     kind: Literal["uniform", "weighted", "labor", "recent", "full"] = "uniform"
+    """See [Sampling](training.md#sampling)."""
     fanouts: ByHop | dict[str, ByHop] | None = None
+    """One a hop, nearest the seeds first, or a mapping from relation to such a list. -1 takes all. By
+    default 15, 10, 5, 5, ...; 10s for `graphnet`; all at graph level."""
     time_safe: bool = True
+    """Where examples and edges have times, an example sees only [its past](time.md)."""
     window: Duration | None = None
+    """How far back it sees, such as `90min`, `12h`, `30d` or `2w`."""
     negatives: Literal["uniform", "in_batch", "degree"] = "uniform"
+    """Of links. `degree` is to the power 0.75."""
     negatives_per_link: PositiveInt = 5
+    """In training."""
 
     @model_validator(mode="after")
     def _meaningful(self) -> Self:
@@ -188,13 +221,27 @@ class SamplerOptions(Options):
 
 class TrainOptions(Options):
     epochs: PositiveInt = 100
+    """At most."""
     batch_size: PositiveInt | None = None
+    """Over all ranks: by default 1024, 32 graphs, or everything with the `full` sampler. At most a fifth of
+    the training links."""
     lr: PositiveFloat | None = None
+    """Adam's: by default 0.003, or 0.01 up to 16 steps an epoch except at graph level."""
     weight_decay: NonNegativeFloat | None = None
+    """By default 0.1 over the number of training examples, and at most 0.001."""
     patience: PositiveInt = 20
+    """Training stops after so many epochs with no better validation score."""
     metric: Metric | None = None
+    """What picks the best epoch: by default [the task's own](tasks.md#objectives)."""
     ranks: PositiveInt | None = None
+    """Processes, a GPU each where there are GPUs. By default 1 or, on a cluster, [as many as
+    help](cluster.md#ranks)."""
     checkpoint_every: Duration = timedelta(minutes=10)
+    """Within a long epoch."""
     seed: Seed = 0
+    """Of the weights, batches, samples and dropout."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """`auto` is `bf16` on hardware that has it, above a million stored edges. Sums and scoring are always
+    in 32 bits."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` takes a GPU if there is one."""

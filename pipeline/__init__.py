@@ -6,31 +6,41 @@ from typing import TYPE_CHECKING, Any
 from pipeline.errors import RunError, UserError
 
 if TYPE_CHECKING:
-    from pipeline.api import ingest, partition, predict, retrain, run, train
+    from pipeline.api import explain, ingest, partition, predict, retrain, run, train, tune
     from pipeline.config.load import load_config
     from pipeline.inspection import inspect
     from pipeline.onboarding.demo import demo
+    from pipeline.onboarding.doctor import doctor
     from pipeline.onboarding.importing import import_graph
     from pipeline.onboarding.initial import init
     from pipeline.opened import open_graph
+    from pipeline.retraining.exports import export_schedule
+    from pipeline.retraining.schedule import schedule, schedule_history
+    from pipeline.tracking.catalogue import compare_models, list_models, promote, rollback, show_model
 
 # Imported on first use, so that `graphmill --help` and the ranks load only what they need.
-_MODULES = {
-    **dict.fromkeys(("ingest", "partition", "train", "predict", "run", "retrain"), "api"),
-    "load_config": "config.load",
-    "demo": "onboarding.demo",
-    "import_graph": "onboarding.importing",
-    "init": "onboarding.initial",
-    "inspect": "inspection",
-    "open_graph": "opened",
+_NAMES = {
+    "api": ("explain", "ingest", "partition", "predict", "retrain", "run", "train", "tune"),
+    "config.load": ("load_config",),
+    "inspection": ("inspect",),
+    "onboarding.demo": ("demo",),
+    "onboarding.doctor": ("doctor",),
+    "onboarding.importing": ("import_graph",),
+    "onboarding.initial": ("init",),
+    "opened": ("open_graph",),
+    "retraining.exports": ("export_schedule",),
+    "retraining.schedule": ("schedule", "schedule_history"),
+    "tracking.catalogue": ("compare_models", "list_models", "promote", "rollback", "show_model"),
 }
 __all__ = [
-    "RunError", "UserError", "demo", "import_graph", "ingest", "init", "inspect", "load_config", "open_graph",
-    "partition", "predict", "retrain", "run", "train",
+    "RunError", "UserError", "compare_models", "demo", "doctor", "explain", "export_schedule",
+    "import_graph", "ingest", "init", "inspect", "list_models", "load_config", "open_graph", "partition",
+    "predict", "promote", "retrain", "rollback", "run", "schedule", "schedule_history", "show_model", "train",
+    "tune",
 ]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
-    return getattr(import_module(f"pipeline.{_MODULES[name]}"), name)
+    for module in (module for module, names in _NAMES.items() if name in names):
+        return getattr(import_module(f"pipeline.{module}"), name)
+    raise AttributeError(f"module 'pipeline' has no attribute {name!r}")

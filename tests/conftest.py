@@ -3,6 +3,7 @@ import sys
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["SE_AVOID_STATS"] = "true"
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 # Test workers share the cores, and a spinning thread would hold one up.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

@@ -20,9 +20,9 @@ from gnn.graph import Graph
 from gnn.hop import Hop
 from gnn.kernels.device import draw, launch, mix, shared_with_numba
 from gnn.sampling import neighbours
+from gnn.sampling.hidden import Hidden
 from gnn.sampling.neighbours import Drawn
 from gnn.sampling.sampler import Fanouts
-from gnn.sampling.search import Hidden
 from gnn.schema import Relation
 
 pick = shared_with_numba(neighbours.pick, draw=draw, below=shared_with_numba(hashing.below))

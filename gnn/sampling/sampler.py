@@ -10,9 +10,9 @@ from gnn.graph import Graph
 from gnn.hashing import salt
 from gnn.hop import Hop
 from gnn.options import ALL_NEIGHBOURS
+from gnn.sampling.hidden import Hidden
 from gnn.sampling.neighbours import Drawn, sample_neighbours
 from gnn.sampling.renumber import renumber, renumber_timed
-from gnn.sampling.search import Hidden
 from gnn.schema import Relation
 
 CPU = torch.device("cpu")

@@ -42,11 +42,18 @@ class Feature(Options):
     """A column, or a `.npy` matrix with a row for each row of the node table."""
 
     column: Column | None = None
+    """The column."""
     matrix: Location | None = None
+    """Or a `.npy` file with a row for each row of the node table."""
     kind: Kind | None = None
+    """By default from the values."""
     normalize: Normalization | None = None
+    """By default from the values. See [Features](features.md)."""
     impute: Literal["mean", "median", "zero"] = "mean"
+    """What a missing value becomes."""
     format: str | None = None
+    """Of a time: a `strptime` pattern, `ISO8601`, `epoch_s`, `epoch_ms`, `epoch_us` or `epoch_ns`. By
+    default from the values."""
 
     @model_validator(mode="before")
     @classmethod
@@ -68,12 +75,19 @@ class Feature(Options):
 
 class Table(Options):
     path: Location
+    """A file, folder, glob or URL. See [Tables](tables.md)."""
     features: Annotated[tuple[Feature, ...], BeforeValidator(_listed)] = ()
+    """Columns, each a name or a mapping."""
     delimiter: Annotated[str, Field(pattern=r"^[\t -~]$")] | None = None
+    """Found from the file, unless that leaves it unclear."""
     header: bool | None = None
+    """Whether a text file has one. Found likewise."""
     decimal: Literal[".", ","] | None = None
+    """Found likewise."""
     encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
+    """Such as `cp1252` or `utf-16`."""
     bad_rows: Literal["refuse", "skip"] = "refuse"
+    """`skip` sets them aside in a table."""
 
     @model_validator(mode="before")
     @classmethod
@@ -90,15 +104,22 @@ class Table(Options):
 
 class Dated(Table):
     time: Column | None = None
+    """A column with the [time](time.md) of each edge, or of each label."""
     time_format: str | None = None
+    """As a feature's `format`."""
 
 
 class NodeTable(Dated):
     type: str = "node"
+    """The node type's name."""
     type_column: Column | None = None
+    """A column with [each row's type](types.md#types-in-a-column)."""
     id: Column = "id"
+    """The column of ids."""
     partition: Column | None = None
+    """A column whose values are your own partitions."""
     graph: Column | None = None
+    """The column that says which graph a node is in."""
 
     @model_validator(mode="before")
     @classmethod
@@ -120,13 +141,16 @@ class LabelTable(Dated):
     """A row for each label, and so any number for a node."""
 
     id: Column = "id"
+    """The column of the nodes' or graphs' ids."""
     time: Column | None = "time"
+    """The column of each label's time, or `null` for none."""
 
 
 class IdTable(Table):
     """Nodes or graphs to score. Each gets its row, so none may be skipped."""
 
     id: Column = "id"
+    """The column of ids."""
     bad_rows: Literal["refuse"] = "refuse"
 
 
@@ -134,11 +158,14 @@ class GraphTable(Table):
     """A row for each of many small graphs."""
 
     id: Column = "id"
+    """The column of ids."""
 
 
 class Pairs(Table):
     src: Column = "src"
+    """The column that messages travel from."""
     dst: Column = "dst"
+    """The column that they travel to."""
 
 
 class PairTable(Pairs):
@@ -149,15 +176,27 @@ class PairTable(Pairs):
 
 class EdgeTable(Pairs, Dated):
     relation: str = "edge"
+    """The [relation](types.md)'s name."""
     src_type: str | None = None
+    """By default the only node type."""
     dst_type: str | None = None
+    """Likewise."""
     relation_column: Column | None = None
+    """A column with each row's relation."""
     src_type_column: Column | None = None
+    """A column with each source's type."""
     dst_type_column: Column | None = None
+    """A column with each destination's type."""
     undirected: bool = False
+    """Adds each edge the other way round too."""
     reverse: bool | None = None
+    """Adds the edges the other way round, as the relation `NAME_reversed`. On by default where there are
+    several types or relations."""
     weight: Column | None = None
+    """A column of finite numbers, 0 or more."""
     repeats: Literal["max", "sum", "keep"] | None = None
+    """By default `max`, or `keep` where edges have their own values. See [Repeated
+    edges](tables.md#repeated-edges)."""
 
     @model_validator(mode="after")
     def _meaningful(self) -> Self:
@@ -176,13 +215,23 @@ class EdgeTable(Pairs, Dated):
 
 class GraphConfig(Options):
     nodes: Annotated[tuple[NodeTable, ...], BeforeValidator(_listed)] = ()
+    """A table, or a list with one for each type. With none, the ids come from the edges."""
     edges: Annotated[tuple[EdgeTable, ...], BeforeValidator(_listed), Field(min_length=1)]
+    """A table, or a list with one for each relation."""
     graphs: GraphTable | None = None
+    """At graph level, the table with a row for each graph."""
     partitions: Annotated[int, Field(ge=1, le=MAX_PARTITIONS)] | None = None
+    """By default a power of two, one for each 16.8M stored edges."""
     partitioner: Literal["auto", "kaminpar", "streaming", "hash"] = "auto"
+    """See [Partitioning](store.md#partitioning)."""
     max_imbalance: Annotated[float, Field(ge=1.05)] = 2.0
+    """How many times the mean share of edges a partition may hold to keep a dense core whole. 1.05 forbids
+    that."""
     feature_dtype: Literal["float32", "float16"] = "float32"
+    """`float16` halves the feature matrices."""
     keep_rows: bool | None = None
+    """Keep the rows of each file of a folder or glob, so that [none is read
+    twice](retraining.md#updating-the-graph). By default, `retrain` does."""
 
     @model_validator(mode="after")
     def _types_fit(self) -> Self:

@@ -1,5 +1,6 @@
 """The whole config, and the sections that belong to no other module."""
 
+import shlex
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -9,6 +10,7 @@ from pydantic import (
     BeforeValidator,
     ByteSize,
     Field,
+    JsonValue,
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
@@ -53,7 +55,9 @@ class Dates(Options):
     """When validation and test begin."""
 
     val: Moment
+    """When validation begins."""
     test: Moment
+    """When the test begins."""
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
@@ -64,17 +68,30 @@ class Dates(Options):
 
 class TaskConfig(Options):
     level: Level = "node"
+    """See [Tasks](tasks.md)."""
     labels: LabelTable | None = None
+    """A table that holds the label and split columns, in place of the node table. `label` is then `label`
+    by default."""
     label: Column | None = None
+    """The column to predict. A link task has none."""
     objective: Literal["binary", "multiclass", "multilabel", "regression"] | None = None
+    """By default from the label."""
     split: Fractions | Dates | Column = (0.8, 0.1, 0.1)
+    """Fractions; a column of `train`, `val` and `test`; or the times at which `val` and `test` begin."""
     split_by: Literal["time", "id"] | None = None
+    """How fractions are cut: by default by `time` where examples have times."""
     split_seed: Seed = 0
+    """Apart from `train.seed`, so that retraining never moves a row."""
     folds: Annotated[int, Field(ge=3, le=100)] | None = None
+    """Also report the test metrics over this many folds."""
     class_weights: Literal["balanced"] | dict[str | int | bool, PositiveFloat] | None = None
+    """`balanced`, or a mapping from class to weight."""
     transform: Literal["auto", "log", "none"] = "auto"
+    """Of a regression target."""
     type: str | None = None
+    """The node type that the task is about, if there are several."""
     relation: str | None = None
+    """The relation that it is about. Where relations share a name, write `src_type:relation:dst_type`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -110,27 +127,76 @@ class TaskConfig(Options):
 
 class PredictConfig(Options):
     output: str = "predictions"
+    """A folder, relative to `workdir`, or a URL."""
     as_of: Moment | None = None
+    """Score the graph as it was then."""
     embeddings: bool = False
+    """Adds each row's embedding."""
     ids: IdTable | None = None
+    """A table of the nodes or graphs to score, in place of all."""
     pairs: PairTable | None = None
+    """A table of the pairs to score, in place of the graph's own edges or top links."""
     top_k: Annotated[int, Field(ge=1, le=MAX_TOP_K)] | None = None
+    """New links for each node: by default 10."""
+
+
+def _words(command: object) -> object:
+    return shlex.split(command) if isinstance(command, str) else command
+
+
+class Span(Options):
+    low: int | float
+    """Whole numbers, if both ends are."""
+    high: int | float
+    """Included."""
+    log: bool = False
+    """Search on a logarithmic scale."""
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.high < self.low or (self.log and self.low <= 0):
+            raise ValueError("low must be at most high and, with log, above 0")
+        return self
+
+
+class TuneConfig(Options):
+    trials: PositiveInt = 30
+    """In all, those of earlier commands included."""
+    space: (
+        dict[
+            Annotated[str, Field(pattern=r"^(model|sampler|train)\.")],
+            Span | Annotated[list[JsonValue], Field(min_length=1)],
+        ]
+        | None
+    ) = None
+    """A list of choices or a span for each key of `model`, `sampler` or `train` to [search](tuning.md)."""
 
 
 class RetrainConfig(Options):
     warm_start: bool = True
+    """Train from the champion's weights."""
     metric: Metric | None = None
+    """The [gate](retraining.md#the-gate)'s: by default `train.metric`."""
     min_gain: float = 0.0
+    """By how much the challenger must win. Below 0, it may lose by so much."""
     max_loss: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """The share of rows, of a column's values or of the champion's lead that may vanish before the feed
+    counts as broken."""
     keep: PositiveInt = 3
+    """How many snapshots of the graph to keep."""
 
 
 class ScheduleConfig(Options):
     cron: str = "0 2 * * *"
+    """When `graphmill schedule` [retrains](retraining.md#the-schedule)."""
     timezone: str = "UTC"
+    """Such as `Europe/Berlin`."""
     timeout: Duration = timedelta(hours=12)
-    on_failure: tuple[str, ...] = ()
+    """After which a run is ended."""
+    on_failure: Annotated[tuple[str, ...], BeforeValidator(_words)] = ()
+    """A command, which gets the failure as JSON on its standard input. No shell reads it."""
     webhook: Annotated[str, Field(pattern=r"^https?://")] | None = None
+    """A URL that the same JSON is posted to."""
 
     @field_validator("cron")
     @classmethod
@@ -156,26 +222,38 @@ class ScheduleConfig(Options):
 
 class ClusterConfig(Options):
     address: str | None = None
+    """A Dask scheduler, to run [on its workers](cluster.md)."""
     memory: Annotated[ByteSize, Field(ge=1024)] | None = None
+    """A host's [budget](store.md#memory-and-disk) for building the graph, such as `8GB`. By default half of
+    the machine's, the container's or the worker's."""
     cores: PositiveInt | None = None
+    """Tasks at a time on a host: by default all its cores."""
     sharded: bool | None = None
+    """Whether each rank holds only its part of the graph. By default, where the graph fits no host."""
     timeout: Annotated[Duration, Field(ge=timedelta(seconds=3))] = timedelta(seconds=60)
+    """How long a rank or a worker may be silent, and a finished training waits for MLflow."""
 
 
 class TrackingConfig(Options):
     uri: str | None = None
+    """By default `MLFLOW_TRACKING_URI`, else SQLite in `workdir`."""
 
 
 class Config(Options):
     name: Annotated[str, Field(pattern=r"^\w[\w. -]*$", max_length=200, coerce_numbers_to_str=True)]
+    """Names the MLflow experiment and the registered model."""
     workdir: Annotated[Location, Field(validate_default=True)] = "work"
+    """Holds the [store](store.md), checkpoints, predictions and the default `mlflow.db`. A folder, or a URL
+    in [object storage](cluster.md#storage)."""
     code: Annotated[Location, Field(validate_default=True)] = "."
+    """A folder in which to look for [your own layer](models.md#your-own-layer)."""
     graph: GraphConfig
     task: TaskConfig
     model: ModelOptions = ModelOptions()
     sampler: SamplerOptions = SamplerOptions()
     train: TrainOptions = TrainOptions()
     predict: PredictConfig = PredictConfig()
+    tune: TuneConfig = TuneConfig()
     retrain: RetrainConfig = RetrainConfig()
     schedule: ScheduleConfig = ScheduleConfig()
     cluster: ClusterConfig = ClusterConfig()

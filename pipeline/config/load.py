@@ -1,5 +1,6 @@
 """Reading a config, applying `a.b=value` overrides, and saying plainly what is wrong with it."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from os import PathLike
@@ -135,3 +136,23 @@ def _explain(error: ValidationError) -> list[str]:
         if not any(other.startswith(f"{name}.") for other in lines):
             lines.setdefault(name, f"  {name}{': ' if name else ''}{message.removeprefix('Value error, ')}")
     return list(lines.values())
+
+
+def with_settings(config: Config, settings: Mapping[str, Any]) -> Config:
+    """`settings` are by keys such as `train.lr`, outside the `graph` section."""
+    sections = {
+        name: getattr(config, name).model_dump(exclude_defaults=True)
+        for name in {key.partition(".")[0] for key in settings}
+    }
+    for key, value in settings.items():
+        _override(sections, f"{key}={json.dumps(value)}")
+    return validate(dict(config) | sections, Path.cwd())
+
+
+def write_changed(source: Path, overrides: Iterable[str], target: Path) -> None:
+    """A copy of a config's file, with its comments."""
+    editor = YAML()
+    values = editor.load(source.read_bytes())
+    for override in overrides:
+        _override(values, override)
+    editor.dump(values, target)

@@ -1,5 +1,6 @@
 """The program of a rank or a coordinator. Its work arrives on a socket that only its parent holds."""
 
+import logging
 import os
 import pickle
 import signal
@@ -32,6 +33,16 @@ class Parent:
     def send(self, kind: str, value: Any = None) -> None:
         with self._lock:
             self._connection.send((kind, value))
+
+    def relay_log(self) -> None:
+        send = self.send
+
+        class Relay(logging.Handler):
+            def emit(self, record: logging.LogRecord) -> None:
+                send("log", (record.levelno, record.getMessage()))
+
+        logging.getLogger("graphmill").setLevel(logging.INFO)
+        logging.getLogger("graphmill").addHandler(Relay())
 
 
 def _exit_with_parent() -> None:

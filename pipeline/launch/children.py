@@ -1,5 +1,6 @@
 """A group of child processes, and their messages."""
 
+import math
 import pickle
 import queue
 import threading
@@ -79,10 +80,13 @@ class Children:
             if worker not in present or quiet[number] > self._timeout:
                 raise LostError(f"{self._names[number]} was lost with its worker, {worker}.", worker)
 
-    def messages(self) -> Iterator[tuple[str, Any]]:
+    def messages(self, seconds: float = math.inf) -> Iterator[tuple[str, Any]]:
         """(kind, value), until all are done. The first failure is raised."""
         done, quiet, checked = set[int](), dict[int, int](), time.monotonic()
+        deadline = checked + seconds
         while len(done) < len(self._names):
+            if time.monotonic() > deadline:
+                raise TimeoutError
             try:
                 number, message = self._inbox.get(timeout=0.2)
             except queue.Empty:

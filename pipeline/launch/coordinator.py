@@ -23,12 +23,7 @@ _GRACE_SECONDS = 10
 
 
 def _coordinate(work: Work, config: Config, lost: set[str], parent: Parent) -> Any:
-    class Relay(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            parent.send("log", (record.levelno, record.getMessage()))
-
-    log.setLevel(logging.INFO)
-    log.addHandler(Relay())
+    parent.relay_log()
     with progress.relayed(partial(parent.send, "bar")), reach(config.cluster, parent.host) as cluster:
         cluster.lost |= lost
         return work(config, cluster)

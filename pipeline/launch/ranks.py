@@ -54,6 +54,7 @@ class Launcher:
     settings: ClusterConfig = ClusterConfig()  # noqa: RUF009
     cluster: Cluster | None = None
     code: str | None = None  # a folder with the user's layer
+    seat: Seat | None = None  # on a cluster, the only one to use while it lasts
 
     def run(self, job: Job, root: Path, on_event: Emit, graph_bytes: int | None = None) -> None:
         """`on_event` gets what rank 0 emits. A job with `graph_bytes` may be sharded.
@@ -77,8 +78,13 @@ class Launcher:
             on_event(event)
 
         while True:
-            seats, shards = choose_seats(self.cluster.workers(), self.options, graph_bytes or 0, sharded)
-            log.info(f"Ranks: {len(seats)}, each with {'its part of the' if shards else 'the whole'} graph")
+            if self.seat and self.seat.worker not in self.cluster.lost:
+                seats, shards = [self.seat], False
+            else:
+                seats, shards = choose_seats(self.cluster.workers(), self.options, graph_bytes or 0, sharded)
+                log.info(
+                    f"Ranks: {len(seats)}, each with {'its part of the' if shards else 'the whole'} graph"
+                )
             if shards and (remote := Remote.of(root)):
                 evict(remote)
             try:

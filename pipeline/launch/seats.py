@@ -71,3 +71,9 @@ def choose_seats(
         for at in chosen
     ]
     return seats, sharded and len(seats) > 1
+
+
+def every_seat(workers: Sequence[Worker], options: TrainOptions) -> list[Seat]:
+    return choose_seats(
+        workers, options.model_copy(update={"ranks": len(_places(workers, options))}), 0, False
+    )[0]

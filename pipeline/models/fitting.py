@@ -31,6 +31,10 @@ _REPORT_SECONDS = 0.1
 _SAVING_SHARE = 0.05  # of the time. Quicker epochs share a checkpoint.
 
 
+class FailedFitError(RunError):
+    """With these settings, the loss does not stay finite."""
+
+
 def split_examples(spec: ModelSpec, dataset: Dataset, view: View, split: str) -> Examples:
     nodes, keys, labels, stored = (
         dataset.array(split, name) for name in ("nodes", "keys", "labels", "stored")
@@ -62,7 +66,7 @@ def load_checkpoint(path: Path) -> tuple[dict[str, Tensor], History] | None:
 
 @dataclass(frozen=True)
 class Fit:
-    """The last checkpoint is its result."""
+    """The last checkpoint is its result. With none, only the epochs' figures are wanted."""
 
     card: Card
     dataset: Dataset
@@ -80,21 +84,21 @@ class Fit:
         return Trainer(Model(spec, self.options.seed), data, self.sampler, self.options, ranks)
 
     def __call__(self, ranks: Ranks, emit: Emit) -> None:
-        assert self.checkpoint
         make_importable(self.code)
         try:
             with reused_buffers():
                 self._fit(self.trainer(ranks), self.checkpoint, emit)
         except DivergedError as error:
-            discard(self.checkpoint)
-            raise RunError(
+            if self.checkpoint:
+                discard(self.checkpoint)
+            raise FailedFitError(
                 f"Training failed: {error}. Nothing was registered. Try a lower train.lr."
             ) from error
         except CustomLayerError as error:
             raise UserError(str(error)) from error
 
-    def _fit(self, trainer: Trainer, checkpoint: Path, emit: Emit) -> None:
-        if found := load_checkpoint(checkpoint):
+    def _fit(self, trainer: Trainer, checkpoint: Path | None, emit: Emit) -> None:
+        if found := load_checkpoint(checkpoint) if checkpoint else None:
             trainer.restore(*found)
             emit({"resumed": trainer.history.epochs, "steps": trainer.history.steps})
         del found
@@ -104,7 +108,7 @@ class Fit:
 
         def keep() -> None:
             nonlocal saved, cost
-            if trainer.ranks.rank == 0:
+            if checkpoint and trainer.ranks.rank == 0:
                 started = time.monotonic()
                 save_checkpoint(checkpoint, trainer.state(), history)
                 saved = time.monotonic()

@@ -55,7 +55,7 @@ def judge(
     rows = np.flatnonzero(never_seen(champion.folder, keys) & never_seen(challenger.folder, keys))
     if not len(rows):
         return {"passed": False, "reason": "There is no validation row that neither model was trained on."}
-    (old, _), (new, labels) = (
+    (old, *_), (new, labels, _) = (
         judged(
             *exact_source(saved, its_view, config.predict.embeddings, job.launcher),
             split_examples(saved.card.spec, dataset, its_view, "val").take(rows),

@@ -18,6 +18,7 @@ from pipeline.retraining.profile import DRIFTED, Profile, breakages, distance, d
 from pipeline.retraining.retention import prune
 from pipeline.stages.dataset import prepare
 from pipeline.stages.predict import check_outputs, outputs_of, predict, registered_model
+from pipeline.stages.report import write_report
 from pipeline.stages.train import job_name, train
 from pipeline.store.artifact import fingerprint
 from pipeline.store.current import make_current
@@ -89,8 +90,12 @@ class _Night:
         before = read_marker(next(iter(outputs_of(job.config).values()))) or {}
         now = predict(job, self.store, registered_model(job))
         make_current(job.config.root, self.name, self.store.artifact)
-        if "drift" not in outcome:
-            return
+        if "drift" in outcome:
+            self._record_drift(outcome, before, now)
+        if number := outcome.get("challenger"):
+            write_report(job, self.store, self._open(number), number)
+
+    def _record_drift(self, outcome: dict[str, Any], before: dict[str, Any], now: dict[str, Any]) -> None:
         if before.get("distribution") and now.get("distribution"):
             outcome["drift"]["predictions"] = {
                 "prediction": distance(before["distribution"], now["distribution"])

@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from gnn.examples import Examples
-from gnn.infer import Source, outputs_and_labels
+from gnn.infer import Judged, Source, judge
 from gnn.model import Model
 from gnn.tasks.objectives import evaluate, lead
 from gnn.train import History, evaluation_batches, settle
@@ -24,12 +23,14 @@ from pipeline.features.dataset import Dataset
 from pipeline.features.matrices import View
 from pipeline.features.subgraph import bare_graph
 from pipeline.launch.ranks import Launcher
+from pipeline.machine import spare_memory
 from pipeline.models.fitting import Fit, load_checkpoint, save_checkpoint, split_examples
 from pipeline.models.saved import SavedModel, make_importable, save_model, shardable_bytes
 from pipeline.models.scoring import exact_source
 from pipeline.models.seen import write_seen
 from pipeline.models.specs import describe_model, model_options
 from pipeline.models.warm import warm_weights
+from pipeline.reporting.diagnostics import diagnose
 from pipeline.store.artifact import fingerprint, publish
 from pipeline.store.files import checksum, committed
 from pipeline.store.graph_store import Store
@@ -144,29 +145,46 @@ def history_of(model: Path) -> dict[str, Any]:
     return json.loads((model / HISTORY).read_bytes())
 
 
-def judged(model: Model, source: Source, examples: Examples, store: Store) -> tuple[Tensor, Tensor]:
-    """Outputs and labels. Two models get the same rows in the same order, and the same negatives."""
+def judged(model: Model, source: Source, examples: Examples, store: Store) -> Judged:
+    """Two models get the same rows in the same order, and the same negatives."""
     links = bare_graph(store if model.spec.level == "link" else store.outline())
-    return outputs_and_labels(
-        model, source, evaluation_batches(model.spec, examples, links, _EVALUATION_ROWS)
-    )
+    return judge(model, source, evaluation_batches(model.spec, examples, links, _EVALUATION_ROWS))
 
 
 def measure(
-    config: Config, saved: SavedModel, dataset: Dataset, view: View, launcher: Launcher
+    config: Config,
+    saved: SavedModel,
+    dataset: Dataset,
+    view: View,
+    launcher: Launcher,
+    is_final: bool = False,
 ) -> dict[str, Any]:
-    """`metrics` by split, as `predict` scores, and the `lead` over a constant on the validation rows."""
+    """`metrics` by split, as `predict` scores, and the `lead` over a constant on the validation rows.
+
+    A model that `is_final` also gets the report's `diagnostics`.
+    """
 
     def build(folder: Path) -> dict[str, Any]:
         model, source = exact_source(saved, view, config.predict.embeddings, launcher)
         facts: dict[str, Any] = {"metrics": {}, "lead": {}, "store": view.store.artifact.name}
+        last = None
         for split in ("val", "test"):
             if len(examples := split_examples(model.spec, dataset, view, split)):
                 found = judged(model, source, examples, view.store)
-                facts["metrics"][split] = evaluate(model.spec.objective, *found)
+                facts["metrics"][split] = evaluate(model.spec.objective, found.outputs, found.labels)
                 if not np.isfinite(list(facts["metrics"][split].values())).all():
                     raise RunError(f"The model's {split} metrics are not finite. Nothing was registered.")
-                facts["lead"] |= lead(model.spec.objective, *found) if split == "val" else {}
+                facts["lead"] |= (
+                    lead(model.spec.objective, found.outputs, found.labels) if split == "val" else {}
+                )
+                last = split, examples, found
+        if last and is_final:
+            # On a cluster, this process may have no room for the graph.
+            has_graph = launcher.cluster is None or view.nbytes < spare_memory()
+            arguments = config, model, saved.card.encoding.labels, view, last[1], last[2], has_graph
+            facts["diagnostics"] = {"split": last[0]} | diagnose(*arguments)
         return facts
 
-    return publish(config.root / "metrics" / fingerprint(saved.name, dataset.artifact.name), build).facts
+    return publish(
+        config.root / "metrics" / fingerprint(saved.name, dataset.artifact.name, is_final), build
+    ).facts

@@ -24,7 +24,7 @@ from pipeline.store.remote import shown
 from pipeline.tracking import registry
 from pipeline.tracking.client import connect, patiently
 from pipeline.tracking.flavour import log_pyfunc
-from pipeline.tracking.runs import tracked_run
+from pipeline.tracking.runs import Run, tracked_run
 
 log = logging.getLogger("graphmill")
 
@@ -58,6 +58,26 @@ def _announce(config: Config, dataset: Dataset) -> None:
         log.info("Split by time: " + ", ".join(f"{split} from {start}" for split, start in starts.items()))
 
 
+def _finish(
+    job: Job, run: Run, tags: dict[str, str], saved: SavedModel, dataset: Dataset, store: Store,
+    record: dict[str, Any], folds: dict[str, dict[str, float]],
+) -> Any:  # fmt: skip
+    """Completes the run and returns the new version. It can be repeated."""
+    client, config, example = run.client, job.config, dataset.array("train", "nodes")
+    assert example is not None
+    run.flush(record["metrics"] | folds)
+    files = {
+        name: at for table in store.artifact.facts["tables"] for name, at in table["files"].items() if name
+    }
+    client.log_dict(run.id, files, "inputs.json")
+    log_model = partial(
+        log_pyfunc, client, run.id, config.name, saved, store, example[:3], json.dumps(record).encode()
+    )
+    version = registry.register(client, config, run.id, tags, job.started, log_model)
+    client.set_terminated(run.id)
+    return version
+
+
 def train(job: Job, dataset: Dataset, view: View, parent: tuple[int, SavedModel] | None = None) -> SavedModel:
     """Adds `metrics` and `model` to the result. `parent` is a version to start from."""
     config, store, start = job.config, view.store, parent[1] if parent else None
@@ -72,48 +92,22 @@ def train(job: Job, dataset: Dataset, view: View, parent: tuple[int, SavedModel]
     }
     with connect(config) as client, lock_for(path.with_suffix(".run")):
         folds = _cross_validate(job, store, config.task.folds) if config.task.folds else {}
-        if version := registry.find_version(client, config.name, path.name, job.started):
-            saved = SavedModel.open(registry.fetch(client, config.root, version), [config.model.kind])
-            metrics = saved.record["metrics"]
-        else:
+        version = registry.find_version(client, config.name, path.name, job.started)
+        if version is None:
             profile = profile_data(store, dataset)
             with tracked_run(client, config, tags) as run:
                 saved = fit(config, *data, run.epochs, start)
-                measured, example = measure(config, saved, *data), dataset.array("train", "nodes")
-                assert example is not None
-                metrics, history = measured["metrics"], history_of(path)
-                record = {
-                    "metrics": metrics,
-                    "lead": measured["lead"],
+                record = measure(config, saved, *data, is_final=True) | {
                     "profile": profile,
-                    "history": history,
+                    "history": history_of(path),
                 }
-                tags |= {registry.PARENT: str(parent[0])} if parent and history["is_warm"] else {}
-                files = {
-                    name: at
-                    for table in store.artifact.facts["tables"]
-                    for name, at in table["files"].items()
-                    if name
-                }
-                arguments = (
-                    client,
-                    run.id,
-                    config.name,
-                    saved,
-                    store,
-                    example[:3],
-                    json.dumps(record).encode(),
-                )
-
-                def finish() -> Any:
-                    run.flush(metrics | folds)
-                    client.log_dict(run.id, files, "inputs.json")
-                    added = registry.register(
-                        client, config, run.id, tags, job.started, partial(log_pyfunc, *arguments)
-                    )
-                    client.set_terminated(run.id)
-                    return added
-
+                tags |= {registry.PARENT: str(parent[0])} if parent and record["history"]["is_warm"] else {}
+                finish = partial(_finish, job, run, tags, saved, dataset, store, record, folds)
                 version = patiently(client, config.cluster.timeout.total_seconds(), finish)
-        job.result |= {"metrics": metrics | folds, "model": registry.describe(client, version)}
+        # The registered files, so that what scores is what users will get.
+        saved = SavedModel.open(registry.fetch(client, config.root, version), [config.model.kind])
+        job.result |= {
+            "metrics": saved.record["metrics"] | folds,
+            "model": registry.describe(client, version),
+        }
     return saved

@@ -81,10 +81,7 @@ def test_each_command_reports_its_stages(tmp_path, capsys):
 
 def test_two_runs_that_start_together_both_finish(tmp_path):
     path = save_config(tmp_path, node_job(tmp_path))
-    runs = [
-        subprocess.Popen([*COMMAND, "run", path, "--json", f"train.seed={seed}"], stdout=subprocess.PIPE)
-        for seed in (1, 2)
-    ]
+    runs = [subprocess.Popen([*COMMAND, "run", path, "--json"], stdout=subprocess.PIPE) for _ in range(2)]
     models = [json.loads(run.communicate()[0])["model"] for run in runs]
     assert sorted((model["version"], model["champion"]) for model in models) == [(1, True), (2, False)]
 
@@ -109,3 +106,19 @@ def test_the_python_in_the_docs_runs(tmp_path):
     )
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
     assert printed.index("C-00007") < printed.index("C-00003") < printed.index("torch.Size")
+
+
+def test_doctor_names_what_fails(tmp_path, capsys):
+    path = save_config(tmp_path, node_job(tmp_path))
+    assert main(["doctor", path]) == 0
+    assert main(["doctor", path, "graph.edges.path=absent.csv"]) == 1
+    [failed] = [line for line in capsys.readouterr().out.splitlines() if "FAILED" in line]
+    assert (failed.startswith("inputs"), "absent.csv" in failed) == (True, True)
+
+
+def test_bash_completes_commands(capsys):
+    assert main(["completion", "bash"]) == 0
+    typing = 'COMP_WORDS=(graphmill models ro); COMP_CWORD=2; _shtab_graphmill; echo "${COMPREPLY[@]}"'
+    assert subprocess.check_output(["bash", "-c", capsys.readouterr().out + typing], text=True).split() == [
+        "rollback"
+    ]

@@ -13,12 +13,17 @@ import torch
 from safetensors.torch import load_file
 
 import pipeline
+from gnn.layerwise import infer_layerwise
 from gnn.options import TrainOptions
+from gnn.placement import place
 from pipeline import RunError
+from pipeline.config.job import ClusterConfig
 from pipeline.job import start
 from pipeline.launch.ranks import Launcher
 from pipeline.models.fitting import Fit
+from pipeline.models.saved import model_graph, rank_view
 from pipeline.models.specs import describe_model
+from pipeline.models.states import FileTables
 from pipeline.stages.dataset import prepare
 from tests.conftest import ROOT
 from tests.end_to_end.test_dated import dated_job
@@ -43,13 +48,18 @@ def ranks_can_import_this_module(monkeypatch):
 
 @dataclass
 class FirstStep:
-    """Reports the validation metrics, and then the gradient of the first batch."""
+    """Reports the validation metrics, the gradient of the first batch, and every node's scores."""
 
     fits: list
+    folder: Path
 
     def __call__(self, ranks, emit):
-        for fit in self.fits:
+        for number, fit in enumerate(self.fits):
             trainer = fit.trainer(ranks)
+            placed = place(model_graph(fit.card.spec, rank_view(fit.view, ranks)), ranks.device)
+            tables, slots = FileTables(self.folder / str(number), ranks), sorted(trainer.model.outputs())
+            infer_layerwise(trainer.model, placed, tables, slots, ranks, 0, fit.view.latest, max_edges=500)
+            scores = [np.array(tables.read(slot)) for slot in slots]
             metrics, batch = trainer.validate(), next(trainer.loader.epoch(0))
             trainer.step(batch)
             gradient = {
@@ -57,7 +67,14 @@ class FirstStep:
                 for name, value in trainer.model.named_parameters()
                 if value.grad is not None
             }
-            emit({"metrics": metrics, "gradient": gradient, "shares": ranks.gather(len(batch.labels))})
+            emit(
+                {
+                    "metrics": metrics,
+                    "gradient": gradient,
+                    "scores": scores,
+                    "shares": ranks.gather(len(batch.labels)),
+                }
+            )
 
 
 def fit_for(config, *overrides):
@@ -73,7 +90,7 @@ def fit_for(config, *overrides):
     )
 
 
-def test_uneven_shares_give_one_ranks_gradient_and_metrics(tmp_path):
+def test_uneven_shares_and_shards_give_one_ranks_results(tmp_path):
     nodes, _ = communities()
     tiny = node_job(
         tmp_path / "tiny",
@@ -96,14 +113,25 @@ def test_uneven_shares_give_one_ranks_gradient_and_metrics(tmp_path):
             for kind in ("gcn", "gat", "graphnet")
         ]
     fits += [fit_for(dated_job(tmp_path / f"dated-{level}", level)) for level in ("node", "edge", "link")]
-    one, two = [], []
-    for ranks, events in ((1, one), (2, two)):
-        Launcher(TrainOptions(ranks=ranks, device="cpu")).run(FirstStep(fits), tmp_path, events.append)
+    plain = node_job(tmp_path / "plain", sampler={"fanouts": [2, 2]})
+    fits += [
+        fit_for(plain, "graph.edges.repeats=sum", "graph.partitions=4", f"sampler.kind={kind}")
+        for kind in ("labor", "weighted")
+    ]
+    fits += [
+        fit_for(awkward_types(tmp_path / "awkward")),
+        fit_for(dated_job(tmp_path / "gcn", "node"), "model.kind=gcn"),
+    ]
+    one, two, sharded = [], [], []
+    for ranks, events in ((1, one), (2, two), (3, sharded)):
+        launcher = Launcher(TrainOptions(ranks=ranks, device="cpu"), ClusterConfig(sharded=events is sharded))
+        launcher.run(FirstStep(fits, tmp_path / f"states-{ranks}"), tmp_path, events.append, 0)
     assert two[0]["shares"] == [1, 0]
     assert [4, 3] in [event["shares"] for event in two]
-    for alone, shared in zip(one, two, strict=True):
+    for alone, shared in zip(one + one, two + sharded, strict=True):
         assert shared["metrics"] == pytest.approx(alone["metrics"], rel=1e-3)
-        torch.testing.assert_close(shared["gradient"], alone["gradient"], rtol=1e-3, atol=1e-5)
+        for name in ("gradient", "scores"):
+            torch.testing.assert_close(shared[name], alone[name], rtol=1e-3, atol=1e-5)
 
 
 def awkward_types(folder):

@@ -16,9 +16,9 @@ from gnn.loader import Batch
 from gnn.model import Model
 from gnn.options import SamplerOptions, TrainOptions
 from gnn.placement import HotRows, place
+from gnn.sampling.hidden import hide_links
 from gnn.sampling.padded import PaddedSampler
 from gnn.sampling.sampler import Sampler
-from gnn.sampling.search import hide_links
 from gnn.tasks.objectives import Classification, Ranking
 from gnn.train import Data, Trainer
 from tests.gnn.test_layers import LAYERS, assert_close, name

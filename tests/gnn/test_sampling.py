@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from gnn.dgl_import import dgl
 from gnn.hashing import mix
+from gnn.sampling.hidden import hide_links
 from gnn.sampling.negatives import Negatives
 from gnn.sampling.sampler import Sampler
-from gnn.sampling.search import hide_links
 from tests.conftest import ROOT
 from tests.graphs import EDGE, awkward, feature_tables, in_batches, make_model, plain_graph, two_types
 

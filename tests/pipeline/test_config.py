@@ -1,9 +1,12 @@
-import re
+import json
 
+import jsonschema
 import pytest
 from pydantic import ValidationError
+from ruamel.yaml import YAML
 
 from pipeline import UserError, load_config
+from pipeline.config import reference
 from pipeline.config.job import Config
 from pipeline.config.load import _keys
 from tests.conftest import ROOT
@@ -88,6 +91,22 @@ def test_the_examples_are_valid(example):
     assert load_config(example).root.resolve().is_relative_to(ROOT / "work")
 
 
-def test_every_key_is_in_the_reference():
-    documented = set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "config.md").read_text()))
-    assert not {key for key in _keys(Config) if key[-1] not in documented and ".".join(key) not in documented}
+def test_the_reference_is_current_and_has_every_key():
+    page = (ROOT / "docs" / "config.md").read_text()
+    assert page == reference.markdown(), "run: graphmill schema --markdown > docs/config.md"
+    assert not {
+        key
+        for key in _keys(Config)
+        if f"| `{key[-1]}` |" not in page and f"## `{key[0]}`" not in page * (len(key) == 1)
+    }
+
+
+def test_the_json_schema_takes_what_the_config_does():
+    validator = jsonschema.Draft202012Validator(reference.json_schema())
+    validator.check_schema(validator.schema)
+    examples = [YAML(typ="safe").load(path) for path in (ROOT / "conf").glob("*.yaml")]
+    short = {"name": 7, "graph": {"edges": "e.csv"}, "task": {"level": "link"}, "schedule": {"timeout": "2h"}}
+    for example in [*examples, short]:
+        validator.validate(json.loads(json.dumps(example, default=str)))
+    assert not validator.is_valid(short | {"train": {"epocs": 3}})
+    assert not validator.is_valid(short | {"sampler": {"kind": "any"}})
