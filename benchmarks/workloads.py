@@ -40,12 +40,12 @@ class Workload:
         ids = pa.array(numbers, pa.int64())
         return pc.binary_join_element_wise("user-", ids.cast(pa.string()), "") if self.text_ids else ids
 
-    def edge_batches(self):
+    def edge_batches(self, seed=1):
         """(src, dst) public numbers, the same on every call."""
         numbers = self.numbers()
         communities = self.nodes // COMMUNITY
         for start in range(0, self.edges, BATCH):
-            rng, size = np.random.default_rng([1, start]), min(BATCH, self.edges - start)
+            rng, size = np.random.default_rng([seed, start]), min(BATCH, self.edges - start)
             home = rng.integers(communities, size=size)
             away = np.where(rng.random(size) < INSIDE, home, rng.integers(communities, size=size))
             # A power of a uniform draw favours each community's first members. One draw in a hundred
@@ -228,6 +228,7 @@ LARGE = Workload("large", 2_400_000, 57_500_000, width=100)
 MEDIUM = Workload("medium", 400_000, 10_000_000, width=100, dated=True)
 THIN = Workload("thin", 1_000_000, 2_500_000, width=100)
 WIDE = Workload("wide", 300_000, 6_000_000, width=768)
+HEAVY = Workload("heavy", 2_000_000, 20_000_000, width=768)
 TABLES = Workload("tables", 400_000, 10_000_000, width=100, text_ids=True, columns=True)
 TABLES_INTEGER = Workload("tables-integer", 400_000, 10_000_000, width=100, columns=True)
 HUNDRED_MILLION = Workload("hundred-million", 5_000_000, 100_000_000)

@@ -16,7 +16,6 @@ class Exchange:
     def __init__(self, ranks: Ranks) -> None:
         self.rank, self._thread = ranks.rank, threading.get_ident()
         self._groups = [distributed.new_group(backend="gloo") for _ in range(2)]
-        self.received = 0  # bytes, from other ranks
 
     def _swap(
         self, rows: np.ndarray, sent: np.ndarray, received: np.ndarray, into: np.ndarray | None = None
@@ -31,7 +30,6 @@ class Exchange:
         distributed.all_to_all_single(
             target, source, (received * size).tolist(), (sent * size).tolist(), group
         )
-        self.received += int(received.sum() - received[self.rank]) * size
         return out
 
     def ask(

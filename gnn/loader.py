@@ -14,6 +14,7 @@ from gnn.distributed import Ranks
 from gnn.examples import Batches, Share
 from gnn.hop import Hop, States
 from gnn.model import Model
+from gnn.paging import read_ahead
 from gnn.placement import Placed
 from gnn.sampling.hidden import Hidden, Losses, hide_links
 from gnn.sampling.sampler import Sampler
@@ -89,7 +90,7 @@ class Loader:
         self._sampler = Sampler(placed.graph, ranks.device, kind, nested=spec.options.kind == "graphnet")
         # A timed link comes after all that it may see.
         self._hidden = spec.target if spec.level == "link" and model.training and not spec.recall else None
-        self._on_device = None
+        self._on_device, self._is_paged = None, placed.is_paged
         if placed.resident and kind == "uniform" and _takes_padding(model):
             from gnn.sampling.padded import PaddedSampler, capacity
 
@@ -118,6 +119,11 @@ class Loader:
         hops = self._sampler.sample(
             seeds.nodes, self._plan, share.salt, self._fused, self._hide(share), seeds.times
         )
+        for name, table in self._sampler.graph.features.items() if self._is_paged else ():
+            drawn = [
+                block.drawn.neighbours for relation, block in hops[0].blocks.items() if relation.src == name
+            ]
+            read_ahead(table, np.concatenate([hops[0].destinations.get(name, np.empty(0, np.int32)), *drawn]))
         inputs = None if share.inputs is None else send(share.inputs, device).float()
         rows, labels = [send(places, device) for places in seeds.rows], send(share.labels, device)
         return Batch(hops, hops[0].read(self._features), rows, inputs, labels, 1 / len(share.everyone))
@@ -172,7 +178,8 @@ class Loader:
         batches = map(self._batch, shares)
         if device.type == "cuda":
             return _one_ahead_on_gpu(batches, device)
-        return _one_ahead(lambda: next(batches, None)) if self._sampler.graph.is_spread else batches
+        is_slow = self._is_paged or self._sampler.graph.is_spread
+        return _one_ahead(lambda: next(batches, None)) if is_slow else batches
 
 
 def _takes_padding(model: Model) -> bool:

@@ -10,6 +10,7 @@ from torch import Tensor
 from gnn.arrays import send, shared
 from gnn.graph import Adjacency, Graph
 from gnn.held_rows import HeldRows
+from gnn.paging import read_at_random
 from gnn.schema import FEATURES, Slot
 from gnn.spread import Spread
 
@@ -54,6 +55,7 @@ class Placed:
     device: torch.device
     features: Features
     resident: Graph | None = None  # all of it on the device
+    is_paged: bool = False  # the features are larger than the host's memory
 
     @property
     def in_place(self) -> set[str]:
@@ -77,8 +79,22 @@ def _demand(graph: Graph, name: str) -> np.ndarray:
     return sum(sent, np.zeros(graph.num_nodes(name), np.float32))
 
 
-def place(graph: Graph, device: torch.device, budget: int | None = None) -> Placed:
-    """`budget` is in bytes. On the CPU with none, the arrays are used where they are."""
+def place(graph: Graph, device: torch.device, budget: int | None = None, memory: int | None = None) -> Placed:
+    """In bytes, `budget` is the device's and `memory` the host's. The CPU uses the arrays where they are."""
+    placed = _place(graph, device, budget)
+    if (
+        memory is None
+        or graph.is_spread
+        or placed.resident
+        or sum(rows.nbytes for rows in graph.features.values()) <= memory
+    ):
+        return placed
+    for rows in graph.features.values():
+        read_at_random(rows)
+    return replace(placed, is_paged=True)
+
+
+def _place(graph: Graph, device: torch.device, budget: int | None) -> Placed:
     if graph.is_spread or (budget is None and device.type != "cuda"):
         tables: Features = {
             Slot(name, FEATURES): HeldRows(rows, _demand(graph, name), _HOT_SHARE)

@@ -89,8 +89,9 @@ class Trainer:
         options: TrainOptions,
         ranks: Ranks,
         budget: int | None = None,
+        memory: int | None = None,
     ) -> None:
-        """`budget` is the bytes that the graph may take on the device."""
+        """`budget` is the bytes that the graph may take on the device, and `memory` on the host."""
         spec, graph = model.spec, data.graph
         options = settle(options, spec, sampler, len(data.train))
         assert options.batch_size and options.lr and options.weight_decay is not None
@@ -105,7 +106,7 @@ class Trainer:
             name: table.rows.new_zeros(len(table.rows)) for name, table in self._embeddings.items()
         }
         fanouts, size = sampler.fanouts_for(spec.options, spec.level, spec.graph.links), options.batch_size
-        is_small, placed = graph.num_edges <= _SMALL_GRAPH_EDGES, place(graph, ranks.device, budget)
+        is_small, placed = graph.num_edges <= _SMALL_GRAPH_EDGES, place(graph, ranks.device, budget, memory)
         # On a small graph, 16 bits would save nothing.
         wants_bf16 = options.precision == "auto" and not is_small and has_bf16(ranks.device)
         self._is_bf16 = wants_bf16 or options.precision == "bf16"

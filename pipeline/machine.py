@@ -15,6 +15,10 @@ def machine_memory() -> int:
     return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
 
 
+def free_memory() -> int:
+    return min(machine_memory(), psutil.virtual_memory().available)
+
+
 def spare_memory() -> int:
     """What a process may fill, and still leave the system room for mapped files."""
-    return min(machine_memory(), psutil.virtual_memory().available) // 2
+    return free_memory() // 2

@@ -107,11 +107,14 @@ def _as_client(security: Any) -> Any:
 @contextmanager
 def reach(config: ClusterConfig, host: Host | None = None) -> Iterator[Cluster]:
     """TLS settings come from Dask's configuration or, in a worker's child, from that worker."""
-    from distributed import Client
+    from distributed import Client, Security
 
     logging.getLogger("distributed").setLevel(logging.ERROR)
-    address, security = (host.scheduler, _as_client(host.security)) if host else (config.address, None)
+    address, security = (host.scheduler, _as_client(host.security)) if host else (str(config.address), None)
     try:
+        security = security or Security()
+        if address.startswith("tls://") and security.get_connection_args("client")["ssl_context"] is None:
+            raise UserError(f"{address} needs TLS settings: distributed.comm.tls in Dask's configuration.")
         client = Client(address, timeout=_ANSWER_SECONDS, set_as_default=False, security=security)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise UserError(f"No Dask scheduler answers at cluster.address, {address}: {error}") from error

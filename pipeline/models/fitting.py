@@ -22,6 +22,7 @@ from pipeline.features.dataset import Dataset
 from pipeline.features.matrices import View
 from pipeline.features.subgraph import bare_graph
 from pipeline.launch.ranks import Emit
+from pipeline.machine import free_memory
 from pipeline.models.saved import Card, make_importable, model_graph, rank_view
 from pipeline.store.artifact import FORMAT, check_format
 from pipeline.store.files import commit, committed, discard
@@ -81,7 +82,9 @@ class Fit:
         train, val = (split_examples(spec, self.dataset, view, split) for split in ("train", "val"))
         store = view.store if spec.level == "link" else view.store.outline()
         data = Data(model_graph(spec, view), train, val, bare_graph(store, self.dataset), bare_graph(store))
-        return Trainer(Model(spec, self.options.seed), data, self.sampler, self.options, ranks)
+        return Trainer(
+            Model(spec, self.options.seed), data, self.sampler, self.options, ranks, None, free_memory()
+        )
 
     def __call__(self, ranks: Ranks, emit: Emit) -> None:
         make_importable(self.code)

@@ -107,13 +107,13 @@ def fetched_rows(file: Path, rows: range) -> Path:
         if not part.exists():
             fresh = part.with_name(f"{part.name}.new")
             with fresh.open("wb") as target:
-                target.write(remote.fs.cat_file(url, 0, min(_HEADER, size)))
+                target.write(remote.fs.cat_file(url, start=0, end=min(_HEADER, size)))
                 target.truncate(size)
                 header = open_memmap(fresh, "r")
                 start, stop = (header.offset + row * header.strides[0] for row in (rows.start, rows.stop))
                 target.seek(start)
                 for first in range(start, stop, _BLOCK):
-                    target.write(remote.fs.cat_file(url, first, min(first + _BLOCK, stop)))
+                    target.write(remote.fs.cat_file(url, start=first, end=min(first + _BLOCK, stop)))
             fresh.replace(part)
     return part
 

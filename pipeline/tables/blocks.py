@@ -36,7 +36,7 @@ class Block:
     first_row: int  # from 1
 
     def read(self) -> bytes:
-        return self.source.fs.cat_file(self.source.path, self.start, self.stop)
+        return self.source.fs.cat_file(self.source.path, start=self.start, end=self.stop)
 
 
 def not_text(file: File, encoding: str) -> UserError:
@@ -109,7 +109,7 @@ def cut_blocks(
     span = size = cutting.chunk_bytes // 2
     blocks: list[Block] = []
     while start < source.size and not (blocks and cutting.first_only):
-        data = source.fs.cat_file(source.path, start, min(start + span, source.size))
+        data = source.fs.cat_file(source.path, start=start, end=min(start + span, source.size))
         last = start + len(data) == source.size
         data += b"\n" * last
         if delimiter and (b'"' in data or b"\n" not in data[:-1]):

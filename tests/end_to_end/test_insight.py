@@ -95,7 +95,7 @@ def test_explain_puts_planted_edges_first(kind, tmp_path):
     nodes = {"id": ids, "source": ids < 30, "noise": rng.normal(size=900), "colour": np.isin(ids, at_risk)}
     config = node_job(tmp_path, nodes, edges, model={"kind": kind, "hidden": 16, "dropout": 0})
     config["graph"]["nodes"]["features"], config["graph"]["edges"]["undirected"] = ["noise", "source"], False
-    chances = predictions(pipeline.run(config))["probabilities"]
+    chances = predictions(pipeline.run(config, "train.epochs=60"))["probabilities"]
     found = [pipeline.explain(config, node)["explanation"] for node in at_risk[:20]]
     planted = [
         (one["edges"][0]["src"], one["edges"][0]["dst"]) == pair

@@ -287,3 +287,9 @@ def test_the_default_kind_follows_the_number_of_labels(trained, tmp_path):
     results = {"sage": (trained[0], trained[1]), "gcn": (few, pipeline.train(few, "task.split=part"))}
     for kind, (config, result) in results.items():
         assert client_for(config).get_run(result["model"]["run_id"]).data.tags["graphmill.kind"] == kind
+
+
+def test_features_that_outgrow_memory_give_the_same_model(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr("pipeline.models.fitting.free_memory", lambda: 1000)
+    paged = pipeline.train(node_job(tmp_path), "graph.partitions=3")
+    assert paged["metrics"]["test"] == pytest.approx(trained[1]["metrics"]["test"], rel=1e-3)

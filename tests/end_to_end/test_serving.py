@@ -68,7 +68,9 @@ def test_mlflow_serves_it_and_ui_opens_it(tmp_path):
         def post(**body):
             return requests.post(f"http://{LOOPBACK}:{ports[0]}/invocations", json=body, timeout=60)
 
-        answer = pd.DataFrame(post(dataframe_records=[{"id": one} for one in ids]).json()["predictions"])
+        reply = post(dataframe_records=[{"id": one} for one in ids])
+        assert reply.ok, reply.text
+        answer = pd.DataFrame(reply.json()["predictions"])
         np.testing.assert_allclose(probabilities(answer), probabilities(batch.loc[ids]), atol=1e-5)
         alone = {"nodes": [{"id": "new", "x": [9, 0, 0], "size": 0}], "edges": []}
         answer = post(dataframe_records=[{"id": "new"}], params={"graph": json.dumps(alone)}).json()
