@@ -120,21 +120,21 @@ def _warm_and_cold(name, config, change):
         )
         curves.append((np.array(scores[: len(times)]), np.cumsum(times)))
     goal = curves[0][0].max()
-    cold, warm = (
-        times[np.argmax(scores >= goal)] if scores.max() >= goal else np.nan for scores, times in curves
-    )
-    return [
-        name,
-        f"{100 * goal:.2f}",
-        f"{cold:.2f}",
-        f"{warm:.2f}",
-        f"{warm / cold:.2f}",
-        f"{100 * curves[1][0].max():.2f}",
+
+    def seconds(curve, slack=0.0):
+        scores, times = curve
+        return times[np.argmax(scores >= goal - slack)] if scores.max() >= goal - slack else np.inf
+
+    pairs = [[seconds(curve, slack) for curve in curves] for slack in (0, 0.0025)]
+    cells = [
+        f"{cold:.2f} and " + (f"{warm:.2f} ({warm / cold:.2f})" if warm < np.inf else "never")
+        for cold, warm in pairs
     ]
+    return [name, f"{100 * goal:.2f} and {100 * curves[1][0].max():.2f}", *cells]
 
 
 def warm():
-    with _growing(MEDIUM, train={"precision": "fp32"}) as (config, grow):
+    with _growing(MEDIUM, train={"precision": "fp32", "epochs": 30}) as (config, grow):
         rows = [_warm_and_cold("Medium, with 1% more edges", config, grow)]
     for name in ("pubmed", "lastfm_asia"):
         with tempfile.TemporaryDirectory() as folder:
@@ -148,12 +148,10 @@ def warm():
             change = partial(nodes.assign(label=nodes["label"].astype(str)).to_parquet, path)
             rows.append(_warm_and_cold(f"{name}, with 5% more labels", config | {"workdir": folder}, change))
     header = [
-        "Night two",
-        "A cold start's best validation accuracy",
-        "Its seconds to that",
-        "A warm start's",
-        "Ratio",
-        "Its best",
+        "Cold and warm",
+        "Best validation accuracy",
+        "Seconds to the cold start's best",
+        "To within 0.25 points of it",
     ]
     publish_table("warm", header, rows)
 

@@ -1,6 +1,6 @@
 """Training and scoring on the CPU, in turn with DGL, GraphBolt and PyG. It installs them on its first run.
 
-python -m benchmarks.training [large scoring tasks shapes twins accuracy time]
+python -m benchmarks.training [large scoring tasks shapes twins accuracy precision time]
 
 Each section replaces its table in docs/benchmarks.md, and `large` draws docs/speed.svg.
 """
@@ -14,6 +14,7 @@ from benchmarks.sides.common import DROPOUT, LR
 from benchmarks.workloads import CLASSES, LARGE, MEDIUM, MOLECULES, THIN, TYPED, WIDE
 
 OURS, PEERS = "Graphmill", ("DGL", "GraphBolt", "PyG")
+KINDS = ("sage", "gcn", "gin", "gat")
 _VARIANTS = {"sage": "aggregator", "gat": "attention"}
 
 
@@ -49,6 +50,8 @@ def case(
     sampler="uniform",
     work="step",
     fanout=10,
+    precision="fp32",
+    epochs=2,
     **sections,
 ):
     model = {"kind": kind, "layers": layers, "hidden": hidden, "dropout": DROPOUT} | (
@@ -58,9 +61,9 @@ def case(
         "batch_size": batch,
         "lr": LR,
         "weight_decay": 0,
-        "precision": "fp32",
+        "precision": precision,
         "device": "cpu",
-        "epochs": 2,
+        "epochs": epochs,
     }
     drawing = {"kind": sampler, "fanouts": [fanout] * layers} | sections.pop("drawing", {})
     config = workload.write().config(model=model, sampler=drawing, train=train, **sections)
@@ -139,9 +142,7 @@ def _chart(found):
 
 def large():
     tuned = [f"{peer}, tuned" for peer in PEERS]
-    found = compare(
-        [(case(kind.upper(), LARGE, kind), [*PEERS, *tuned]) for kind in ("sage", "gcn", "gin", "gat")]
-    )
+    found = compare([(case(kind.upper(), LARGE, kind), [*PEERS, *tuned]) for kind in KINDS])
     rows = [
         [name, _cell(ours), *_against(found, name, PEERS), *_against(found, name, tuned)]
         for name, ours in found[OURS].items()
@@ -213,13 +214,45 @@ def twins():
 
 
 def accuracy():
-    entries = [
-        (case(kind.upper(), MEDIUM, kind, None, 2, 128, work="accuracy"), ["DGL"])
-        for kind in ("sage", "gcn", "gin", "gat")
+    rows = []
+    for epochs in (2, 8):
+        cases = {
+            precision: [
+                case(
+                    kind.upper(),
+                    MEDIUM,
+                    kind,
+                    None,
+                    2,
+                    128,
+                    work="accuracy",
+                    precision=precision,
+                    epochs=epochs,
+                )
+                for kind in KINDS
+            ]
+            for precision in ("fp32", "bf16")
+        }
+        found = compare([(one, ["DGL"]) for one in cases["fp32"]], "accuracy")
+        if epochs > 2:
+            found[f"{OURS}, bf16"] = compare([(one, ()) for one in cases["bf16"]], "accuracy")[OURS]
+        rows += [
+            [f"{epochs} epochs: {side}", *(f"{value:.2f}" for value in values.values())]
+            for side, values in found.items()
+        ]
+    publish_table("accuracy", ["Test accuracy on Medium", *found[OURS]], rows)
+
+
+def precision():
+    shapes = {kind.upper(): (kind,) for kind in KINDS} | {"SAGE, 2 layers of 128": ("sage", None, 2, 128)}
+    cases = [
+        case(f"{way} {name}", LARGE, *shape, precision=way)
+        for name, shape in shapes.items()
+        for way in ("fp32", "bf16")
     ]
-    found = compare(entries, "accuracy")
-    rows = [[side, *(f"{value:.2f}" for value in values.values())] for side, values in found.items()]
-    publish_table("accuracy", ["Test accuracy on Medium after 2 epochs", *found[OURS]], rows)
+    found = compare([(one, ()) for one in cases])[OURS]
+    rows = [[way, *(_cell(found[f"{way} {name}"]) for name in shapes)] for way in ("fp32", "bf16")]
+    publish_table("precision", ["Graphmill's step on Large, ms", *shapes], rows)
 
 
 def time():
@@ -259,6 +292,8 @@ def time():
 
 
 if __name__ == "__main__":
-    sections = {one.__name__: one for one in (large, scoring, tasks, shapes, twins, accuracy, time)}
+    sections = {
+        one.__name__: one for one in (large, scoring, tasks, shapes, twins, accuracy, precision, time)
+    }
     for wanted in sys.argv[1:] or sections:
         sections[wanted]()

@@ -230,7 +230,7 @@ class TrainOptions(Options):
     weight_decay: NonNegativeFloat | None = None
     """By default 0.1 over the number of training examples, and at most 0.001."""
     patience: PositiveInt = 20
-    """Training stops after so many epochs with no better validation score."""
+    """Training stops after so many epochs with neither a better validation score nor a lower loss."""
     metric: Metric | None = None
     """What picks the best epoch: by default [the task's own](tasks.md#objectives)."""
     ranks: PositiveInt | None = None

@@ -41,6 +41,12 @@ class History:
     best: int = 0
     steps: int = 0  # taken since the last finished epoch
 
+    @property
+    def stale(self) -> int:
+        """Epochs since the best or since the lowest loss, which still falls where a metric has a plateau."""
+        losses = [epoch.get("val_loss", 0.0) for epoch in self.epochs] or [0.0]
+        return len(self.epochs) - max(self.best, losses.index(min(losses)))
+
 
 @dataclass(frozen=True)
 class Data:
@@ -182,7 +188,7 @@ class Trainer:
     def fit(self, on_step: Callable[[], None] = lambda: None) -> Iterator[dict[str, float]]:
         """Run the remaining epochs, yielding each one's figures. `best_weights` holds the result."""
         history, options = self.history, self.options
-        while (epoch := len(history.epochs)) < options.epochs and epoch - history.best <= options.patience:
+        while (epoch := len(history.epochs)) < options.epochs and history.stale <= options.patience:
             started, loss = time.perf_counter(), torch.zeros((), device=self.ranks.device)
             seen = len(self.loader.batches.examples) * (1 - history.steps / len(self.loader))
             for batch in self.loader.epoch(epoch, history.steps):

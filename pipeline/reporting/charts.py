@@ -93,9 +93,11 @@ def plot(series: Mapping[str, Points], x_name: str, y_name: str, dots: bool = Fa
     return svg(parts) + (legend(arrays) if len(arrays) > 1 else "")
 
 
-def bar_parts(rows: Sequence[tuple[object, float]], left: float, top: float, width: float) -> list[Markup]:
-    """A row is 20 high. Negative values point left."""
-    low, high = min(0, *(value for _, value in rows)), max(1e-12, *(value for _, value in rows))
+def bar_parts(
+    rows: Sequence[tuple[object, float]], left: float, top: float, width: float, full: float = 1e-12
+) -> list[Markup]:
+    """A row is 20 high. Negative values point left, and a full bar is at least `full`."""
+    low, high = min(0, *(value for _, value in rows)), max(full, *(value for _, value in rows))
     scale, parts = (width - 215) / (high - low), []
     for at, (name, value) in enumerate(rows):
         y, start = top + 20 * at, left + 160 + scale * (min(value, 0) - low)
@@ -108,5 +110,5 @@ def bar_parts(rows: Sequence[tuple[object, float]], left: float, top: float, wid
     return parts
 
 
-def bars(rows: Sequence[tuple[object, float]]) -> Markup:
-    return svg(bar_parts(rows, 0, 4, WIDTH), height=20 * len(rows) + 4) if rows else Markup("")
+def bars(rows: Sequence[tuple[object, float]], full: float = 1e-12) -> Markup:
+    return svg(bar_parts(rows, 0, 4, WIDTH, full), height=20 * len(rows) + 4) if rows else Markup("")

@@ -64,7 +64,7 @@ def _errors(found: dict[str, Any], level: str) -> Iterator[Card]:
         plot({"": found.get("residuals", [])}, "predicted", "true less predicted", dots=True),
     )
     groups = [
-        (f"{low}" + f" to {high}" * (high > low) + f" ({count:,} rows)", value)
+        (f"{low}" + f" to {high}" * (high > low) + f" (n = {count:,})", value)
         for low, high, count, value in found["by_degree"]
     ]
     yield f"{found['metric']} by {'size' if level == 'graph' else 'degree'}, {rows}", bars(groups)
@@ -105,7 +105,7 @@ def _retraining(outcome: dict[str, Any]) -> Iterator[Card]:
         for group in drift
         for name, value in drift[group].items()
     ]
-    yield "Drift, from 0 to 1", bars(sorted(moved, key=lambda row: -row[1])[:15])
+    yield "Drift, from 0 to 1", bars(sorted(moved, key=lambda row: -row[1])[:15], 0.5)
 
 
 def render(

@@ -69,11 +69,16 @@ def _kubernetes(name: str, settings: ScheduleConfig, command: list[str]) -> File
     }
     volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "graphmill"}}]
     pod = {"restartPolicy": "Never", "containers": [container], "volumes": volumes}
-    job = {"activeDeadlineSeconds": _seconds(settings), "backoffLimit": 1, "template": {"spec": pod}}
+    job = {
+        "activeDeadlineSeconds": _seconds(settings),
+        "backoffLimit": 1,
+        "template": {"metadata": {"labels": {"graphmill-client": "true"}}, "spec": pod},
+    }
     spec = {"schedule": settings.cron, "timeZone": settings.timezone, "concurrencyPolicy": "Forbid"}
     manifest = {"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": name}}
     writer, text = YAML(), io.StringIO("# Set the image, and the claim that holds the config's folder.\n")
     text.seek(0, io.SEEK_END)
+    writer.width = sys.maxsize
     writer.dump(manifest | {"spec": spec | {"jobTemplate": {"spec": job}}}, text)
     return {f"{name}.yaml": text.getvalue()}
 
@@ -86,13 +91,13 @@ from datetime import timedelta
 import pendulum
 from airflow.sdk import dag, task
 
-COMMAND = {command!r}
+COMMAND = {command!r}  # fmt: skip
 
 
 @dag(
-    dag_id={name!r},
-    schedule={cron!r},
-    start_date=pendulum.datetime(2025, 1, 1, tz={zone!r}),
+    dag_id="{name}",
+    schedule="{cron}",
+    start_date=pendulum.datetime(2025, 1, 1, tz="{zone}"),
     catchup=False,
     max_active_runs=1,
 )

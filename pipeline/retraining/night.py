@@ -70,6 +70,8 @@ class _Night:
             self.name, version, registry.GATE, "passed" if status == "promoted" else "failed"
         )
         log.info(gate["reason"])
+        if status == "kept":  # beside the champion, they would pass for its own
+            job.result.pop("metrics", None)
         moved = drift(champion.record["profile"], profile) if champion.record else {}
         return {"status": status, "challenger": challenger, "previous": number, "gate": gate, "drift": moved}
 

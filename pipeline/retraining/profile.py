@@ -92,14 +92,15 @@ def profile_data(store: Store, dataset: Dataset) -> Profile:
     counts, features, degrees = {"training examples": dataset.artifact.facts["splits"]["train"]}, {}, {}
     owners: dict[str, str | Relation] = {"graphs" if name == GRAPH else name: name for name in store.nodes}
     for name, facts in zip(list(owners), store.nodes.values(), strict=True):
-        counts[f"rows of {name}"] = facts["listed"] or facts["count"]
+        counts[f"rows of {name!r}"] = facts["listed"] or facts["count"]
     for relation, facts in store.relations.items():
         if GRAPH not in relation:
-            name, indptr = " ".join(relation), store.array(relation, "indptr")
+            is_unique = [other.name for other in store.relations].count(relation.name) == 1
+            name, indptr = relation.names[not is_unique], store.array(relation, "indptr")
             nodes = _spread(len(indptr) - 1, _SAMPLE)
             degrees[name] = distribution(pa.array((indptr[nodes + 1] - indptr[nodes]).astype(float)))
             if not facts["reverse_of"]:
-                counts[f"edges of {name}"], owners[name] = facts["count"], relation
+                counts[f"edges of {name!r}"], owners[name] = facts["count"], relation
     for name, owner in owners.items():
         rows = store.rows(owner)
         columns = [column for column, _ in stored_features(rows.schema).values()]

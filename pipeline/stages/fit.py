@@ -40,6 +40,7 @@ HISTORY = "history.json"
 Epochs = list[dict[str, float]]
 _EVALUATION_ROWS = 1 << 16
 _QUIET_SECONDS = 10
+_WARM_RATE = 1 / 3
 
 
 def _source_of_class(config: Config) -> str | None:
@@ -115,24 +116,27 @@ def fit(
     def build(folder: Path) -> dict[str, Any]:
         make_importable(launcher.code)
         card, keys = describe_model(config, dataset, view), dataset.array("train", "keys")
+        assert keys is not None
         start = parent and warm_weights(parent, card, view.store, config.train.seed)
         if parent and not start:
             log.info("The champion is another kind of model, so training starts afresh")
         if start and committed(checkpoint) is None:
             save_checkpoint(checkpoint, {f"model/{name}": value for name, value in start.items()}, History())
-        job = Fit(card, dataset, view, config.sampler, config.train, checkpoint, launcher.code)
+        options = settle(config.train, card.spec, config.sampler, len(keys))
+        if start and options.lr:  # at the full rate, the first steps would undo much of what it knows
+            options = options.model_copy(update={"lr": _WARM_RATE * options.lr})
+        job = Fit(card, dataset, view, config.sampler, options, checkpoint, launcher.code)
         with progress.bar("Training") as update:
             launcher.run(job, config.root, _Listener(update, epochs), shardable_bytes(card.spec, view))
         last = load_checkpoint(checkpoint)
-        assert last and keys is not None
+        assert last
         state, history = last
         save_model(
             folder, card, {name[5:]: value for name, value in state.items() if name.startswith("best/")}
         )
         write_seen(folder, keys, parent.folder if parent and start else None)
-        options = settle(config.train, card.spec, config.sampler, len(keys)).model_dump(mode="json")
         (folder / HISTORY).write_text(
-            json.dumps(asdict(history) | {"options": options, "is_warm": bool(start)})
+            json.dumps(asdict(history) | {"options": options.model_dump(mode="json"), "is_warm": bool(start)})
         )
         return {"store": view.store.artifact.name}
 

@@ -100,7 +100,7 @@ def test_building_a_graph_loads_neither_torch_nor_mlflow(tmp_path):
 
 
 def test_the_python_in_the_docs_runs(tmp_path):
-    pages = [(ROOT / "docs" / name).read_text() for name in ("training.md", "python.md")]
+    pages = [(ROOT / "docs" / name).read_text() for name in ("serving.md", "python.md")]
     code = "\n".join(
         ["import pipeline; pipeline.demo()", *re.findall(r"(?s)```python\n(.*?)```", "\n".join(pages))]
     )

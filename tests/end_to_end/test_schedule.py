@@ -20,6 +20,8 @@ from pipeline import UserError
 from pipeline.cli import main
 from pipeline.config.job import ScheduleConfig
 from pipeline.retraining import schedule
+from pipeline.retraining.exports import FORMS
+from tests.conftest import ROOT
 from tests.jobs import config_for, node_job, save_config, write
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -163,3 +165,19 @@ def test_systemd_accepts_the_units_and_agrees_on_the_times(exported, tmp_path):
     assert sorted(set(re.findall(r"(\d{4}-\S+ \S+) UTC", listing)))[:20] == [
         f"{due:%Y-%m-%d %H:%M:%S}" for due in ours[1:]
     ]
+
+
+def test_the_examples_are_what_export_writes(monkeypatch):
+    monkeypatch.setattr("sys.executable", "/opt/graphmill/bin/python")
+    files = {}
+    for form in FORMS:
+        files |= pipeline.export_schedule(
+            ROOT / "conf" / "payments.yaml",
+            form,
+            "schedule.cron=30 2 * * *",
+            "schedule.timezone=Europe/Berlin",
+        )["files"]
+    written = {name: text.replace(str(ROOT / "conf"), "/srv/payments") for name, text in files.items()}
+    assert {
+        path.name: path.read_text() for path in (ROOT / "workflows" / "schedules").glob("graphmill*")
+    } == written
