@@ -39,10 +39,10 @@ def ranks():
         name: json.dumps(sage(LARGE, count, cluster={"sharded": sharded}))
         for name, (count, sharded) in ways.items()
     }
-    found = {
-        name: run_python("-m", "benchmarks.sides.ranks", config, 30, environment=ONE_CORE).output["ms"]
-        for name, config in configs.items()
-    }
+    found = dict.fromkeys(configs, np.inf)
+    for name, config in [*configs.items()] * 3:  # in turns, and the best of three, against a noisy machine
+        measured = run_python("-m", "benchmarks.sides.ranks", config, 15, environment=ONE_CORE)
+        found[name] = min(found[name], measured.output["ms"])
     rows = [[name, f"{ms:.0f}", f"{found['One rank'] / ms:.2f}x"] for name, ms in found.items()]
     publish_table("ranks", ["SAGE on Large, one core a rank", "Step, ms", "Speed"], rows)
 

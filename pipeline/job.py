@@ -33,6 +33,8 @@ class Job:
     def __init__(self, config: Config, cluster: Cluster | None, started: float) -> None:
         if is_url(config.workdir):
             check_storage(config.workdir)
+        elif cluster:
+            cluster.check_shared(config.root)
         sweep(config.root)
         self.config, self.cluster, self.started = config, cluster, started
         self.workers = Workers.of(config.cluster, cluster, config.root)

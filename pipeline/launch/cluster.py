@@ -6,10 +6,12 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from pipeline.config.job import ClusterConfig
@@ -61,28 +63,42 @@ class Cluster:
         self.client, self.timeout = client, config.timeout.total_seconds()
         self.lost: set[str] = set()  # workers that froze, which Dask may list for minutes more
 
-    def workers(self) -> list[Worker]:
-        """Those that answer, by host. Refuses any with other versions than this process has."""
+    def _ask(self, question: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+        """Each worker's answer or error. Those that don't answer in time are left out."""
         asked = sorted(set(self.client.nthreads()) - self.lost)
 
         async def ask(address: str) -> Any:
-            answer = self.client.run(_describe, workers=[address], asynchronous=True)
-            return await asyncio.wait_for(answer, min(self.timeout, _ANSWER_SECONDS))
+            answer = self.client.run(question, *arguments, workers=[address], asynchronous=True)
+            return (await asyncio.wait_for(answer, min(self.timeout, _ANSWER_SECONDS)))[address]
 
         async def ask_all() -> list[Any]:
             return await asyncio.gather(*map(ask, asked), return_exceptions=True)
 
-        found, ours = [], versions()
-        for address, answer in zip(asked, self.client.sync(ask_all), strict=True):
-            if isinstance(answer, ImportError | AttributeError):
-                raise UserError(f"The worker {address} lacks Graphmill {ours['graphmill']}: {answer}.")
-            if not isinstance(answer, Exception) and address in answer:
-                found.append(theirs := answer[address])
-                for name in (name for name in ours if theirs.versions.get(name) != ours[name]):
+        answers = zip(asked, self.client.sync(ask_all), strict=True)
+        return {address: answer for address, answer in answers if not isinstance(answer, OSError | KeyError)}
+
+    def check_shared(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder, prefix=".probe-") as probe:
+            for address, is_seen in self._ask(os.path.exists, probe.name).items():
+                if not is_seen:
                     raise UserError(
-                        f"The worker {address} has {name} {theirs.versions.get(name)}, and this machine has "
-                        f"{ours[name]}. Install the same versions everywhere."
+                        f"The worker {address} doesn't see {folder}. "
+                        "Set workdir to a folder that all hosts share, or to a URL such as s3://bucket/work."
                     )
+
+    def workers(self) -> list[Worker]:
+        """Those that answer, by host. Refuses any with other versions than this process has."""
+        found, ours = [], versions()
+        for address, theirs in self._ask(_describe).items():
+            if isinstance(theirs, Exception):
+                raise UserError(f"The worker {address} can't run Graphmill {ours['graphmill']}: {theirs}.")
+            for name in (name for name in ours if theirs.versions.get(name) != ours[name]):
+                raise UserError(
+                    f"The worker {address} has {name} {theirs.versions.get(name)}, and this machine has "
+                    f"{ours[name]}. Install the same versions everywhere."
+                )
+            found.append(theirs)
         if not found:
             raise UserError(
                 f"The Dask scheduler at {self.client.scheduler.address} has no workers that answer. "

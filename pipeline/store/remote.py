@@ -49,10 +49,10 @@ def open_storage(url: str) -> tuple[Any, str]:
 def check_storage(url: str) -> None:
     fs, path = open_storage(url)
     try:
-        fs.ls(path.partition("/")[0])
+        fs.pipe_file(f"{path}/.graphmill", b"")
     except Exception as error:  # each storage's client has errors of its own
         raise UserError(
-            f"Cannot reach {url}: {error}. The bucket must exist, and each host needs its own credentials."
+            f"Cannot write to {url}: {error}. The bucket must exist, and each host needs its own credentials."
         ) from error
 
 

@@ -163,11 +163,14 @@ def test_what_is_missing_is_said_at_once(services, tmp_path, monkeypatch):
         for check in pipeline.doctor(config, "workdir=s3://absent/x")["checks"]
         if not check["ok"]
     ] == ["storage"]
+    # Each process has a working folder of its own, so this is no common folder.
+    with pytest.raises(UserError, match="doesn't see"):
+        pipeline.ingest(config, "workdir=/proc/self/cwd/work")
     ours = cluster.versions()
     monkeypatch.setattr(cluster, "versions", lambda: ours | {"torch": "1.0"})
     with pytest.raises(UserError, match=r"has torch 2\S+, and this machine has 1.0"):
         pipeline.run(config)
-    assert time.monotonic() - began < 30
+    assert time.monotonic() - began < 45
 
 
 def is_rank(process):

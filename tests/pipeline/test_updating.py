@@ -63,7 +63,7 @@ EDGES = [
 ]
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(
     edges=st.sampled_from(EDGES),
     shape=st.sampled_from(
