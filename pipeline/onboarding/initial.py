@@ -108,6 +108,8 @@ def _feature(name: Column, sample: pa.Array) -> tuple[bool, str]:
     except (convert.ColumnError, pa.ArrowException) as error:
         return False, f"left out: it {' '.join(str(error).split())}"
     known = len(sample) - sample.null_count
+    if kind == "category" and convert.to_category(sample)[0].null_count == len(sample):
+        return False, "left out: it is blank"
     if kind == "category" and known > 50 and pc.count_distinct(sample).as_py() > 0.9 * known:
         return False, "left out: nearly every row has a value of its own"
     if re.search(r"(^|[_ ])id$|^split_|^unnamed|^column 0$|^__index|_mask$", fold(name)):

@@ -1,5 +1,6 @@
 """What every format's reader provides: pieces of a file that can be read apart."""
 
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -41,7 +42,7 @@ class Piece(Protocol):
 
 
 def fold(name: object) -> str:
-    return str(name).strip().casefold()
+    return unicodedata.normalize("NFKC", str(name)).strip().casefold()
 
 
 def match_column(wanted: Column, names: Sequence[str], file: File) -> str:

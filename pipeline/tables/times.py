@@ -23,6 +23,7 @@ LOOKS_LIKE_A_DATE = (
     r"|[0-9]{1,2}[- ][A-Za-z]{3,9}[- ][0-9]{2,4}|[A-Za-z]{3,9} [0-9]{1,2},? [0-9]{4})([ T,].*)?$"
 )
 _MICROSECONDS = {"epoch_s": 1e6, "epoch_ms": 1e3, "epoch_us": 1.0, "epoch_ns": 1e-3}
+_SERIALS = 25_569, 73_051  # a spreadsheet's numbers for the years 1970 and 2100
 _DATES = [
     *(
         mark.join(order)
@@ -45,11 +46,13 @@ def find_format(sample: pa.Array) -> str:
     if is_numeric(sample.type) or (
         len(text) and matches(text, r"^[-+]?[0-9]+[.,]?[0-9]*([eE].*)?$").mean() > 0.5
     ):
-        size = (
-            np.nanmedian(np.abs(to_number(text, delimiter=";")[0].to_numpy(zero_copy_only=False)))
-            if len(text)
-            else 0
-        )
+        numbers = to_number(text, delimiter=";")[0].to_numpy(zero_copy_only=False)
+        if len(text) and np.nanmin(numbers) >= _SERIALS[0] and np.nanmax(numbers) <= _SERIALS[1]:
+            raise ColumnError(
+                f"has numbers such as {text[0].as_py()}, which may be a spreadsheet's days or epoch seconds. "
+                "Give `excel` or `epoch_s` as the feature's `format`, or as the table's `time_format`"
+            )
+        size = np.nanmedian(np.abs(numbers)) if len(text) else 0
         return next((unit for unit, scale in _MICROSECONDS.items() if size * scale < 1e17), "epoch_ns")
     if not len(text) or matches(text, r"^[0-9]{4}-[0-9]{2}-[0-9]{2}").mean() > 0.5:
         return "ISO8601"
@@ -96,9 +99,10 @@ def _parse(text: pa.Array, pattern: str) -> pa.Array:
 def to_time(values: pa.Array, pattern: str) -> Converted:
     if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
         return values.cast(TIME, safe=False), None
-    if pattern in _MICROSECONDS:
+    if pattern in (*_MICROSECONDS, "excel"):
         numbers, bad = to_number(values, delimiter=";")
-        micro = numbers.to_numpy(zero_copy_only=False) * _MICROSECONDS[pattern]
+        counts = numbers.to_numpy(zero_copy_only=False)
+        micro = (counts - _SERIALS[0]) * 86_400e6 if pattern == "excel" else counts * _MICROSECONDS[pattern]
         known = np.abs(micro) < 2.0**62
         return pa.array(np.where(known, micro, 0).round().astype(np.int64), TIME, mask=~known), bad
     text = without_blanks(values.cast(TEXT))

@@ -320,6 +320,11 @@ def test_options_settle_what_is_unclear(tmp_path):
     assert read_column(tmp_path, ["1,234", "1,234.5"], ";", decimal=".") == [1234, 1234.5]
     assert read_column(tmp_path, ["1,234", "1.234,5"], ";", decimal=",") == [1.234, 1234.5]
     assert read_column(tmp_path, ["01/02/2024"], feature={"format": "%m/%d/%Y"}) == [datetime(2024, 1, 2)]
+    with pytest.raises(UserError, match="spreadsheet's days"):
+        read_column(tmp_path, ["46066"], feature={"kind": "time"})
+    assert read_column(tmp_path, ["46066.5"], feature={"kind": "time", "format": "excel"}) == [
+        datetime(2026, 2, 13, 12)
+    ]
     for epoch in ("1700000000", "1700000000000"):
         assert read_column(tmp_path, [epoch], feature={"kind": "time"}) == [
             datetime(2023, 11, 14, 22, 13, 20)
