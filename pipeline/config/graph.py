@@ -52,8 +52,8 @@ class Feature(Options):
     impute: Literal["mean", "median", "zero"] = "mean"
     """What a missing value becomes."""
     format: str | None = None
-    """Of a time: a `strptime` pattern, `ISO8601`, `excel`, `epoch_s`, `epoch_ms`, `epoch_us` or `epoch_ns`. By
-    default from the values."""
+    """Of a time: a `strptime` pattern, `ISO8601`, `excel`, `epoch_s`, `epoch_ms`, `epoch_us` or `epoch_ns`.
+    By default from the values."""
 
     @model_validator(mode="before")
     @classmethod
