@@ -97,4 +97,4 @@ def explain(job: Job, ids: Sequence[object], model: str | None, top: int) -> Non
         }
         picture = job.config.root / "explanations" / f"{fingerprint(job.config.name, found['ids'])}.svg"
         commit(picture, draw_explanation(found).encode())
-    job.result["explanation"] = found | {"picture": shown(picture)}
+    job.result["explanation"] = found | {"picture": shown(picture.resolve())}

@@ -34,4 +34,4 @@ def write_report(job: Job, store: Store, saved: SavedModel, number: int) -> None
 
             patiently(client, config.cluster.timeout.total_seconds(), log)
         commit(path, page.encode())
-    job.result["report"] = shown(path)
+    job.result["report"] = shown(path.resolve())
