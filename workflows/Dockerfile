@@ -9,8 +9,7 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY gnn gnn
 COPY pipeline pipeline
-# A CUDA build of torch brings its own Triton.
-RUN sed -i '/^triton==/d' constraints.txt && pip install --no-cache-dir --constraint constraints.txt .
+RUN pip install --no-cache-dir --constraint constraints.txt .
 
 RUN useradd --create-home --uid 1000 graphmill
 USER 1000

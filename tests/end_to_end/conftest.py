@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from sqlalchemy import make_url
 
 from pipeline.tracking import client
 
@@ -13,7 +14,7 @@ def new_registries_are_copies(tmp_path_factory):
     real(client.local_uri(empty), client.local_uri(empty)).search_registered_models()
 
     def copied(uri, registry):
-        if uri.startswith("sqlite") and not (path := Path(uri.removeprefix("sqlite:///"))).exists():
+        if uri.startswith("sqlite") and not (path := Path(make_url(uri).database)).exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(empty / "mlflow.db", path)
         return real(uri, registry)

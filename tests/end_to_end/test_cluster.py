@@ -197,12 +197,15 @@ def test_faults(services, tmp_path):
             return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=output)
 
     def saves_again():
-        def checkpoint():
-            assert client.poll() is None, log.read_text()
-            return [services.s3.cat(name) for name in services.s3.find("bucket/faults/work/checkpoints")]
+        seen = set()
 
-        before = checkpoint()
-        wait_for(lambda: checkpoint() != before)
+        def has_changed():
+            assert client.poll() is None, log.read_text()
+            listed = services.s3.find("bucket/faults/work/checkpoints", detail=True)
+            seen.update(about["ETag"] for about in listed.values())
+            return len(seen) > 1
+
+        wait_for(has_changed)
 
     def hit_a_rank(how, said):
         saves_again()

@@ -62,7 +62,7 @@ def test_each_command_reports_its_stages(tmp_path, capsys):
     expected = {
         "ingest": set(),
         "partition": set(),
-        "train": {"metrics", "model"},
+        "train": {"metrics", "model", "report"},
         "predict": {"model", "predictions"},
     }
     for name, keys in expected.items():

@@ -96,6 +96,10 @@ def test_explain_puts_planted_edges_first(kind, tmp_path):
     config = node_job(tmp_path, nodes, edges, model={"kind": kind, "hidden": 16, "dropout": 0})
     config["graph"]["nodes"]["features"], config["graph"]["edges"]["undirected"] = ["noise", "source"], False
     chances = predictions(pipeline.run(config, "train.epochs=60"))["probabilities"]
+    # Where the model itself misses the cause, so must a faithful explanation.
+    is_caught = np.stack(chances[at_risk])[:, 1] > 0.5
+    assert is_caught.mean() > 0.8
+    at_risk, cause = at_risk[is_caught], cause[is_caught]
     found = [pipeline.explain(config, node)["explanation"] for node in at_risk[:20]]
     planted = [
         (one["edges"][0]["src"], one["edges"][0]["dst"]) == pair

@@ -1,7 +1,7 @@
 """The manual's commands, and the examples that a newcomer starts from. Fraud is in test_dated.py."""
 
-import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -11,35 +11,50 @@ import pyarrow.csv
 import pytest
 
 import pipeline
+from pipeline.cli import main
 from pipeline.onboarding.demo import generate
 from tests.conftest import ROOT
 from tests.jobs import write
 
 
-def run_page(page, folder, *skipped):
-    """A YAML block whose first line names a file is saved as that file."""
-    script = ["set -e"]
-    for kind, text in re.findall(r"(?s)```(\w+)\n(.*?)```", (ROOT / page).read_text()):
-        if kind == "yaml" and (named := re.match(r"# (\S+\.yaml)", text)):
-            script.append(f"cat > {named[1]} <<'END'\n{text}END")
-        script += [line for line in text.splitlines() if kind == "sh" and not line.startswith(skipped)]
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    return subprocess.check_output(["bash", "-c", "\n".join(script)], cwd=folder, env=environment, text=True)
+@pytest.fixture
+def run_page(tmp_path, monkeypatch, capsys):
+    """A YAML block whose first line names a file is saved as that file. Ours run in this process."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        command, _, file = line.partition(" > ")
+        if not command.startswith("graphmill"):
+            return subprocess.check_output(line, shell=True, text=True)
+        assert main(shlex.split(command, comments=True)[1:]) == 0, line
+        return write(Path(file.split()[0]), capsys.readouterr().out) if file else capsys.readouterr().out
+
+    def run_all(page, *skipped):
+        printed = []
+        for kind, text in re.findall(r"(?s)```(\w+)\n(.*?)```", (ROOT / page).read_text()):
+            if kind == "yaml" and (named := re.match(r"# (\S+\.yaml)", text)):
+                write(Path(named[1]), text)
+            printed += [
+                run(line) for line in text.splitlines() if kind == "sh" and not line.startswith(skipped)
+            ]
+        return "".join(printed)
+
+    return run_all
 
 
-def test_the_readme(tmp_path):
+def test_the_readme(run_page, tmp_path):
     nodes, edges = generate().values()
     pyarrow.csv.write_csv(
         nodes.drop_columns("plan").append_column("churned", nodes["paperless"]).drop_columns("paperless"),
         tmp_path / "nodes.csv",
     )
     pyarrow.csv.write_csv(edges, tmp_path / "edges.csv")
-    printed = run_page("README.md", tmp_path, "make ", "source ", "uv ")
+    printed = run_page("README.md", "make ", "source ", "uv ")
     assert ("models:/" in printed, "nothing is new" in printed) == (True, True)
 
 
-def test_the_tutorial(tmp_path):
-    printed = run_page("docs/tutorial.md", tmp_path, "graphmill ui", "graphmill schedule job.yaml  ")
+def test_the_tutorial(run_page):
+    printed = run_page("docs/tutorial.md", "graphmill ui", "graphmill schedule job.yaml  ")
     assert all(words in printed for words in ("Tuned", "effect", "updated from the last store", "OnCalendar"))
 
 
@@ -69,7 +84,7 @@ def test_recommendations(tmp_path):
     )
     result = pipeline.run(
         write(tmp_path / "conf" / "job.yaml", (ROOT / "conf" / "recommend.yaml").read_text()),
-        "train.epochs=5",
+        "train.epochs=3",
     )
     offered, bought = (
         pd.read_parquet(result["predictions"]),
