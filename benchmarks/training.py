@@ -51,7 +51,6 @@ def case(
     work="step",
     fanout=10,
     precision="fp32",
-    epochs=2,
     **sections,
 ):
     model = {"kind": kind, "layers": layers, "hidden": hidden, "dropout": DROPOUT} | (
@@ -63,7 +62,7 @@ def case(
         "weight_decay": 0,
         "precision": precision,
         "device": "cpu",
-        "epochs": epochs,
+        "epochs": 2,
     }
     drawing = {"kind": sampler, "fanouts": [fanout] * layers} | sections.pop("drawing", {})
     config = workload.write().config(model=model, sampler=drawing, train=train, **sections)
@@ -214,33 +213,14 @@ def twins():
 
 
 def accuracy():
-    rows = []
-    for epochs in (2, 8):
-        cases = {
-            precision: [
-                case(
-                    kind.upper(),
-                    MEDIUM,
-                    kind,
-                    None,
-                    2,
-                    128,
-                    work="accuracy",
-                    precision=precision,
-                    epochs=epochs,
-                )
-                for kind in KINDS
-            ]
-            for precision in ("fp32", "bf16")
-        }
-        found = compare([(one, ["DGL"]) for one in cases["fp32"]], "accuracy")
-        if epochs > 2:
-            found[f"{OURS}, bf16"] = compare([(one, ()) for one in cases["bf16"]], "accuracy")[OURS]
-        rows += [
-            [f"{epochs} epochs: {side}", *(f"{value:.2f}" for value in values.values())]
-            for side, values in found.items()
-        ]
-    publish_table("accuracy", ["Test accuracy on Medium", *found[OURS]], rows)
+    plain, halved = (
+        [case(kind.upper(), MEDIUM, kind, None, 2, 128, work="accuracy", precision=way) for kind in KINDS]
+        for way in ("fp32", "bf16")
+    )
+    found = compare([(one, ["DGL"]) for one in plain], "accuracy")
+    found[f"{OURS}, bf16"] = compare([(one, ()) for one in halved], "accuracy")[OURS]
+    rows = [[side, *(f"{value:.2f}" for value in values.values())] for side, values in found.items()]
+    publish_table("accuracy", ["Test accuracy on Medium after 2 epochs", *found[OURS]], rows)
 
 
 def precision():

@@ -45,3 +45,4 @@ def no_tracking_store_is_left_set():
     if mlflow := sys.modules.get("mlflow"):
         mlflow.set_tracking_uri(None)
         mlflow.set_registry_uri(None)
+    os.environ.pop("MLFLOW_REGISTRY_URI", None)  # which MLflow leaves there, for servers to inherit

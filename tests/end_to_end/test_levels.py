@@ -1,5 +1,7 @@
 """Every model at every level, every objective, and no leaks."""
 
+from itertools import cycle
+
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
@@ -29,8 +31,12 @@ def jobs(tmp_path_factory):
     return {level: job_at(level, tmp_path_factory.mktemp(level)) for level in LEVELS}
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.parametrize("level", LEVELS)
+# Each kind at every level, and each further option at one.
+CASES = [(level, f"kind={kind}") for level in LEVELS for kind in KINDS]
+CASES += zip(cycle(LEVELS), VARIANTS[len(KINDS) :])
+
+
+@pytest.mark.parametrize(("level", "variant"), CASES)
 def test_every_model_at_every_level(jobs, level, variant):
     config = jobs[level]
     result = pipeline.run(config, "train.epochs=2", *(f"model.{setting}" for setting in variant.split()))

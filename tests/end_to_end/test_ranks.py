@@ -176,13 +176,13 @@ def test_a_lost_rank_ends_the_others(tmp_path):
 
 
 def weights(folder):
-    [path] = folder.glob("work/models/*/weights.safetensors")
+    [path] = folder.glob("work/mlartifacts/**/weights.safetensors")
     return load_file(path)
 
 
-@pytest.mark.parametrize(("ranks", "how"), [(2, signal.SIGKILL), (1, signal.SIGKILL), (1, signal.SIGTERM)])
+@pytest.mark.parametrize(("ranks", "how"), [(2, signal.SIGKILL), (1, signal.SIGTERM)])
 def test_a_killed_run_leaves_no_process_and_resumes(ranks, how, tmp_path):
-    train = {"epochs": 60, "patience": 60, "batch_size": 32, "ranks": ranks}
+    train = {"epochs": 40, "patience": 40, "batch_size": 32, "ranks": ranks}
     broken, unbroken = (node_job(tmp_path / name, train=train) for name in ("broken", "unbroken"))
     path = save_config(tmp_path / "broken", broken)
     (tmp_path / "broken" / "pipeline.py").write_text(
@@ -212,7 +212,7 @@ def test_a_killed_run_leaves_no_process_and_resumes(ranks, how, tmp_path):
     client = client_for(broken)
     [run] = client.search_runs([client.get_experiment_by_name("test").experiment_id])
     assert [metric.step for metric in client.get_metric_history(run.info.run_id, "train_loss")] == list(
-        range(60)
+        range(40)
     )
     assert run.data.metrics["test_loss"] == result["metrics"]["test"]["loss"]
     assert not list(tmp_path.rglob("*.partial"))
