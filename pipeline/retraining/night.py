@@ -21,7 +21,7 @@ from pipeline.stages.predict import check_outputs, outputs_of, predict, register
 from pipeline.stages.report import write_report
 from pipeline.stages.train import job_name, train
 from pipeline.store.artifact import fingerprint
-from pipeline.store.current import make_current
+from pipeline.store.current import current, point
 from pipeline.store.files import lock_for
 from pipeline.store.graph_store import Store
 from pipeline.tracking import registry
@@ -91,7 +91,7 @@ class _Night:
         job = self.job
         before = read_marker(next(iter(outputs_of(job.config).values()))) or {}
         now = predict(job, self.store, registered_model(job))
-        make_current(job.config.root, self.name, self.store.artifact)
+        point(current(job.config.root, self.name), self.store.artifact)
         if "drift" in outcome:
             self._record_drift(outcome, before, now)
         if number := outcome.get("challenger"):

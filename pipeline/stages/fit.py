@@ -63,7 +63,7 @@ def _source_of_class(config: Config) -> str | None:
 
 
 def training_settings(config: Config) -> list[Any]:
-    """Where and on how many ranks it runs changes no model."""
+    """The number of ranks and of checkpoints changes no model."""
     wanted: dict[str, Any] = {"task": {"class_weights", "transform"}, "sampler": True, "train": True}
     settings = config.model_dump(
         mode="json", include=wanted, exclude={"train": {"ranks", "checkpoint_every"}}

@@ -11,7 +11,7 @@ from pipeline.ingestion.build import build_ingest
 from pipeline.ingestion.plan import Kinds, Plan, make_plan
 from pipeline.partitioning.build import build_store
 from pipeline.store.artifact import find, fingerprint, publish
-from pipeline.store.files import commit, committed
+from pipeline.store.current import follow, point
 from pipeline.store.graph_store import Store
 from pipeline.store.ingested import GraphArtifact, Ingested
 from pipeline.store.remote import shown
@@ -56,8 +56,7 @@ def _built(config: Config, plan: Plan) -> Ingested | Store | None:
 
 
 def _updated(config: Config, plan: Plan, workers: Workers) -> Store | None:
-    name = committed(_latest(config, plan))
-    old = find(config.root / "stores" / name.decode()) if name else None
+    old = follow(_latest(config, plan))
     if old is None or any(table.partition is not None for table in config.graph.nodes):
         return None
     try:
@@ -93,6 +92,5 @@ def ingest(config: Config, workers: Workers, kinds: Kinds | None = None) -> tupl
 def partition(config: Config, plan: Plan, graph: Ingested | Store, workers: Workers) -> Store:
     if isinstance(graph, Ingested):
         graph = Store(publish(_store_path(config, plan.name), partial(build_store, graph, config, workers)))
-    if committed(_latest(config, plan)) != graph.artifact.name.encode():
-        commit(_latest(config, plan), graph.artifact.name.encode())
+    point(_latest(config, plan), graph.artifact)
     return graph

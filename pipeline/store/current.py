@@ -1,4 +1,4 @@
-"""The store that `retrain` last accepted and scored, for each model name."""
+"""Small files that name a store: the last one of some tables, or the one that `retrain` last scored."""
 
 from pathlib import Path
 
@@ -6,15 +6,16 @@ from pipeline.store.artifact import Artifact, find, fingerprint
 from pipeline.store.files import commit, committed
 
 
-def _pointer(root: Path, name: str) -> Path:
+def current(root: Path, name: str) -> Path:
+    """The pointer that `retrain` keeps for a model's name."""
     return root / "current" / fingerprint(name)
 
 
-def current_store(root: Path, name: str) -> Artifact | None:
-    found = committed(_pointer(root, name))
-    return find(root / "stores" / found.decode()) if found else None
+def follow(pointer: Path) -> Artifact | None:
+    found = committed(pointer)
+    return find(pointer.parent.parent / "stores" / found.decode()) if found else None
 
 
-def make_current(root: Path, name: str, store: Artifact) -> None:
-    if committed(_pointer(root, name)) != store.name.encode():
-        commit(_pointer(root, name), store.name.encode())
+def point(pointer: Path, store: Artifact) -> None:
+    if committed(pointer) != store.name.encode():
+        commit(pointer, store.name.encode())

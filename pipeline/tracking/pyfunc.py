@@ -16,7 +16,7 @@ from pipeline.models.request import build_request
 from pipeline.models.saved import SavedModel
 from pipeline.models.serving import Scorer
 from pipeline.store.artifact import find, locate
-from pipeline.store.current import current_store
+from pipeline.store.current import current, follow
 from pipeline.store.graph_store import Store
 from pipeline.workers import Workers
 
@@ -42,7 +42,7 @@ class GraphmillModel(PythonModel):
         path = locate(str(settings["store"] or settings["trained_on"]))
         found = [
             find(path),
-            None if settings["store"] else current_store(path.parent.parent, settings["name"]),
+            None if settings["store"] else follow(current(path.parent.parent, settings["name"])),
         ]
         if not any(found):
             raise UserError(

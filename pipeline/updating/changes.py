@@ -1,14 +1,11 @@
 """What has become of each table since a store was built."""
 
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from gnn.schema import Relation
-from pipeline.ingestion.plan import Plan, Source
+from pipeline.ingestion.plan import Plan, S
 from pipeline.store.graph_store import Store
 from pipeline.tables.fields import Field
-
-S = TypeVar("S", bound=Source)
 
 
 class RebuildError(Exception):
@@ -18,7 +15,11 @@ class RebuildError(Exception):
 @dataclass(frozen=True)
 class Changes:
     unread: Plan  # the new files of each kept table, and all files of the others
-    kept: list[bool]  # for each table: whether all the rows that the store has of it still stand
+
+    @property
+    def kept(self) -> list[bool]:
+        """For each table: whether all the rows that the store has of it still stand."""
+        return [source.is_settled for source in self.unread.sources]
 
     @property
     def replaced_types(self) -> set[str]:
@@ -48,5 +49,4 @@ def find_changes(plan: Plan, store: Store) -> Changes:
     before = iter(store.artifact.facts["tables"])
     nodes = [_unread(source, next(before)) for source in plan.nodes]
     edges = [_unread(source, next(before)) for source in plan.edges]
-    unread = Plan(plan.node_types, nodes, edges, store.nodes)
-    return Changes(unread, [source.is_settled for source in unread.sources])
+    return Changes(Plan(plan.node_types, nodes, edges, store.nodes))
