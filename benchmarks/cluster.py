@@ -101,10 +101,8 @@ def _whole_job(services):
     tracking = {"tracking": {"uri": services.uri}}
     config |= tracking | {"cluster": {"address": services.address, "sharded": True}}
     (services.folder / "job.yaml").write_text(json.dumps(config))
-    client, held = (
-        services.start("client", sys.executable, "-m", "pipeline", "run", "../job.yaml", "--json"),
-        0,
-    )
+    client = services.start("client", sys.executable, "-m", "pipeline", "run", "../job.yaml", "--json")
+    held = 0
     log = services.folder / "client.log"
     while client.poll() is None:
         with suppress(OSError, psutil.Error, subprocess.TimeoutExpired):
@@ -112,10 +110,8 @@ def _whole_job(services):
                 held = max(held, _on_disk(services))
             client.wait(0.5)
     assert client.returncode == 0, log.read_text()
-    result, local = (
-        json.loads(log.read_text().splitlines()[-1]),
-        local | {"workdir": str(services.folder / "alone")},
-    )
+    result = json.loads(log.read_text().splitlines()[-1])
+    local = local | {"workdir": str(services.folder / "alone")}
     alone, trained = pipeline.predict(local | tracking), pipeline.train(local)
     tables = (
         pq.read_table(result["predictions"][5:], filesystem=services.s3),

@@ -48,10 +48,8 @@ def generate(nodes=2_400_000, edges=57_500_000, width=100):
         dst, keys = torch.where(torch.rand(edges) < 0.01, hubs, dst), mix(torch.arange(1, nodes + 1))
         by_key = keys.argsort()
         pairs = (torch.cat([dst, src]) * nodes + by_key.argsort()[torch.cat([src, dst])]).unique()
-        indptr, indices = (
-            torch.searchsorted(pairs, torch.arange(nodes + 1) * nodes),
-            by_key[pairs % nodes].int(),
-        )
+        indptr = torch.searchsorted(pairs, torch.arange(nodes + 1) * nodes)
+        indices = by_key[pairs % nodes].int()
         usual = torch.randint(CLASSES, (communities,)).repeat_interleave(COMMUNITY)
         labels = torch.where(torch.rand(nodes) < 0.8, usual, torch.randint(CLASSES, (nodes,)))
         x = 0.15 * torch.randn(CLASSES, width)[labels] + torch.randn(nodes, width)
@@ -71,11 +69,9 @@ def trainer_for(workload, kind, precision="fp32", device=GPU, budget=None, seed=
     graph, (train, val, _) = workload
     task = {"level": "node", "target": "node", "objective": Classification(counts=(1,) * CLASSES)}
     if links:
-        task, train, val = (
-            {"level": "link", "target": EDGE, "objective": Ranking(), "symmetric": True},
-            links,
-            links.sample(9),
-        )
+        task = {"level": "link", "target": EDGE, "objective": Ranking(), "symmetric": True}
+        train = links
+        val = links.sample(9)
     model = Model(
         ModelSpec(options=ModelOptions(kind=kind, layers=3, hidden=256), graph=graph.schema, **task), seed
     )
@@ -218,11 +214,9 @@ def pyg(workload):
         return
     say("Step, ms", "Graphmill, fp32", "PyG", "Ratio", "Graphmill, bf16", "PyG", "Ratio")
     graph, (examples, *_) = workload
-    model, batches, features = (
-        trainer_for(workload, "sage").model,
-        [],
-        torch.from_numpy(graph.features["node"]).to(GPU),
-    )
+    model = trainer_for(workload, "sage").model
+    batches = []
+    features = torch.from_numpy(graph.features["node"]).to(GPU)
     loader = Loader(model, place(graph, CPU), Batches(examples, 1024, 0), {EDGE: FANOUTS}, Ranks())
     loader._fused = ()
     for batch in islice(loader.epoch(0), 24):

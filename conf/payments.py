@@ -18,19 +18,15 @@ DAY = 86_400
 
 def write_payments(folder, accounts=4000, merchants=300, payments=80_000, seed=0):
     rng = np.random.default_rng(seed)
-    account, merchant = (
-        rng.integers(accounts, size=payments),
-        (rng.random(payments) ** 2 * merchants).astype(int),
-    )
+    account = rng.integers(accounts, size=payments)
+    merchant = (rng.random(payments) ** 2 * merchants).astype(int)
     day, amount = rng.uniform(0, 365, payments), rng.lognormal(3, 1, payments)
 
     leaked = (rng.random(merchants) < 0.08)[merchant] & (rng.random(payments) < 0.25)
     victim, drained = account[leaked], day[leaked] + rng.uniform(25, 50, leaked.sum())
     for earliest, latest, size in ((-24, -5, -1), (-24, -5, -1), (0, 1, 6), (0, 1, 6)):
-        account, merchant = (
-            np.append(account, victim),
-            np.append(merchant, rng.integers(merchants, size=len(victim))),
-        )
+        account = np.append(account, victim)
+        merchant = np.append(merchant, rng.integers(merchants, size=len(victim)))
         day = np.append(day, drained + rng.uniform(earliest, latest, len(victim)))
         amount = np.append(amount, rng.lognormal(size, 0.5, len(victim)))
 

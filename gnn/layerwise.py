@@ -101,10 +101,8 @@ class _Products:
         for address, known_weight, product in self.known.values():
             if address == x.data_ptr() and torch.equal(known_weight, weight):
                 return product
-        slot, step = (
-            Slot(f"rank {self.rank}", f"product {len(self.known)}"),
-            max(1, _CHUNK_VALUES // x.shape[1]),
-        )
+        slot = Slot(f"rank {self.rank}", f"product {len(self.known)}")
+        step = max(1, _CHUNK_VALUES // x.shape[1])
         self.room.create(slot, (len(x), len(weight)), is_private=True)
         for start in range(0, len(x), step):
             self.room.write(slot, start, linear(x[start : start + step], weight))
@@ -162,10 +160,8 @@ def _whole_hop(placed: Placed, name: str, nodes: range, fanouts: Fanouts, produc
     hop = Hop(graph, {}, {name: nodes}, {}, {}, {}, placed.device, 0)
     for relation in (relation for relation in fanouts if relation.dst == name):
         stored, edges = graph.adjacency[relation], _rows(placed.graph, relation, nodes)
-        offsets, sources = (
-            stored.indptr[nodes.start : nodes.stop + 1] - edges.start,
-            stored.indices[edges.start : edges.stop],
-        )
+        offsets = stored.indptr[nodes.start : nodes.stop + 1] - edges.start
+        sources = stored.indices[edges.start : edges.stop]
         hop.add_block(relation, Drawn(offsets, edges, sources, offsets[1:] - offsets[:-1], None), sources)
         hop.blocks[relation].products = products
     return hop
@@ -221,10 +217,8 @@ def infer_layerwise(
         for slot, width in step.writes.items():
             count = len(_rows(graph, slot.owner, range(graph.num_nodes(slot.node_type))))
             room.create(slot, (count, width), is_private and ranks.size == 1 and slot not in keep)
-        inputs, products = (
-            {slot: states[slot] for slot in step.reads if slot in states},
-            _Products(room, ranks),
-        )
+        inputs = {slot: states[slot] for slot in step.reads if slot in states}
+        products = _Products(room, ranks)
         is_fused = step.fusable and all(is_in_place(table, device) for table in inputs.values())
         # One table at a time can be held for a type.
         is_fused &= not graph.is_spread or len({slot.owner for slot in inputs}) == len(inputs)

@@ -56,10 +56,8 @@ class Occlusion:
     ) -> None:
         self.model, spec, (kind, plan) = model.eval(), model.spec, model.scoring
         ends = [end[:, None] if spec.level == "link" else end for end in ends]
-        seeds, sampler = (
-            distinct_seeds(spec.ends, ends, times),
-            Sampler(graph, CPU, kind, spec.options.kind == "graphnet"),
-        )
+        seeds = distinct_seeds(spec.ends, ends, times)
+        sampler = Sampler(graph, CPU, kind, spec.options.kind == "graphnet")
         # The widest fanout at which the neighbourhood stays small. Most need no limit at all.
         self.hops, widest = self._sample(sampler, seeds, plan, 2), 2
         while self.is_sampled and widest < _MOST_EDGES:

@@ -16,10 +16,8 @@ ends = [torch.tensor(pd.Index(nodes["id"]).get_indexer(edges[end])) for end in (
 graph = dgl.add_self_loop(dgl.to_bidirected(dgl.graph(tuple(ends), num_nodes=len(nodes))))
 x = nn.functional.normalize(torch.tensor(np.stack(nodes["features"]), dtype=torch.float32))
 codes, classes = pd.factorize(nodes["label"])
-labels, (train, val) = (
-    torch.tensor(codes),
-    (torch.tensor((nodes["split"] == name).to_numpy()) for name in ("train", "val")),
-)
+labels = torch.tensor(codes)
+train, val = (torch.tensor((nodes["split"] == name).to_numpy()) for name in ("train", "val"))
 model = nn.ModuleList([dgl.nn.GraphConv(x.shape[1], 64), dgl.nn.GraphConv(64, len(classes))])
 optimizer = torch.optim.Adam(model.parameters(), 0.01, weight_decay=5e-4)
 

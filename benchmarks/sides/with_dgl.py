@@ -165,10 +165,8 @@ def links(case, graph):
 
 
 def graph_level(case, graph):
-    plain, member = (
-        graph["edge"],
-        next(files for relation, files in case.arrays["relations"] if relation[1] == "__member__"),
-    )
+    plain = graph["edge"]
+    member = next(files for relation, files in case.arrays["relations"] if relation[1] == "__member__")
     members = load(member["indices"]).long().split(load(member["indptr"]).diff().tolist())
     ids, labels = (load(case.arrays["train"][name])[:4096] for name in ("nodes", "labels"))
     graphs = [

@@ -125,10 +125,8 @@ def run(case, data):
     if case.level == "graph":
         return graph_level(case, data)
     model = (GraphNet if case.kind == "graphnet" else Stack)(case, data.x.shape[1])
-    nodes, usual = (
-        load(case.arrays["train"]["nodes"]).long(),
-        {"batch_size": case.batch, "shuffle": True, "is_sorted": True},
-    )
+    nodes = load(case.arrays["train"]["nodes"]).long()
+    usual = {"batch_size": case.batch, "shuffle": True, "is_sorted": True}
     if case.level == "link":  # PyG leaves a batch's own links in, which saves it time
         loader = loaders.LinkNeighborLoader(
             data, case.fanouts, edge_label_index=nodes.T, neg_sampling="triplet", **usual
@@ -143,10 +141,8 @@ def run(case, data):
             return link_loss(torch.cat(scores), len(scores[0]))
 
     else:
-        loader, labels = (
-            loaders.NeighborLoader(data, case.fanouts, nodes[:, 0], **usual),
-            load(case.arrays["train"]["labels"]),
-        )
+        loader = loaders.NeighborLoader(data, case.fanouts, nodes[:, 0], **usual)
+        labels = load(case.arrays["train"]["labels"])
 
         def loss(batch):
             return cross_entropy(model(batch)[: batch.batch_size], labels[batch.input_id])

@@ -54,10 +54,8 @@ def _plain(values: Tensor | None, dtype: torch.dtype | None = None) -> Tensor | 
 def _copy_rows(x, ids, out, count, WIDTH: tl.constexpr, SPAN: tl.constexpr, ROWS: tl.constexpr):
     rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     columns = (tl.program_id(1) * SPAN + tl.arange(0, SPAN))[None, :]
-    sources, live = (
-        tl.load(ids + rows, rows < count, 0).to(tl.int64),
-        (rows < count)[:, None] & (columns < WIDTH),
-    )
+    sources = tl.load(ids + rows, rows < count, 0).to(tl.int64)
+    live = (rows < count)[:, None] & (columns < WIDTH)
     values = tl.load(x + sources[:, None] * WIDTH + columns, live).to(tl.float32)
     tl.store(out + rows[:, None] * WIDTH + columns, values, live)
 
@@ -330,10 +328,8 @@ def softmax_backward(
 def _rectify(x, bias, streams, count, floor, threshold, scale, WIDTH: tl.constexpr, SPAN: tl.constexpr):
     rows = tl.program_id(0).to(tl.int64) * _ROWS + tl.arange(0, _ROWS)
     columns = tl.program_id(1) * SPAN + tl.arange(0, SPAN)
-    places, live = (
-        rows[:, None] * WIDTH + columns[None, :],
-        (rows < count)[:, None] & (columns < WIDTH)[None, :],
-    )
+    places = rows[:, None] * WIDTH + columns[None, :]
+    live = (rows < count)[:, None] & (columns < WIDTH)[None, :]
     values = (
         tl.load(x + places, live, 0.0).to(tl.float32) + tl.load(bias + columns, columns < WIDTH, 0.0)[None, :]
     )
@@ -359,10 +355,8 @@ def _rectify_backward(given, y, out, totals, count, scale, WIDTH: tl.constexpr, 
     total = tl.zeros([_ROWS, SPAN], tl.float32)
     for turn in tl.static_range(_TURNS):
         rows = (group * _TURNS + turn) * _ROWS + tl.arange(0, _ROWS)
-        places, live = (
-            rows[:, None] * WIDTH + columns[None, :],
-            (rows < count)[:, None] & (columns < WIDTH)[None, :],
-        )
+        places = rows[:, None] * WIDTH + columns[None, :]
+        live = (rows < count)[:, None] & (columns < WIDTH)[None, :]
         kept = tl.load(y + places, live, 0.0).to(tl.float32) > 0
         values = tl.load(given + places, live, 0.0).to(tl.float32) * tl.where(kept, scale, 0.0)
         tl.store(out + places, values, live)

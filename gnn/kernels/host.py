@@ -145,9 +145,8 @@ def copy_rows(x: Tensor, ids: Tensor, dtype: torch.dtype) -> Tensor:
 def scatter(edges: Edges, gradient: Tensor, weights: Tensor | None, heads: int, dtype: torch.dtype) -> Tensor:
     back, order = edges.transposed
     weights = weights if weights is None or order is None else weights.index_select(0, order)
-    if (
-        shared := gradient.shape[1]
-    ) > heads and weights is not None:  # each head of an edge counts as an edge
+    shared = gradient.shape[1]
+    if shared > heads and weights is not None:  # each head of an edge counts as an edge
         rows = back.indices[:, None] * shared + torch.arange(shared, dtype=torch.int32)
         back = Edges(back.indptr * shared, rows.flatten(), back.num_src * shared)
         gradient, weights = gradient.flatten(0, 1)[:, None], weights.reshape(-1, 1)
@@ -263,9 +262,8 @@ def _share_out(indptr: np.ndarray, alpha: np.ndarray, own: np.ndarray) -> None:
 def softmax(edges: Edges, scores: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
     alpha, own_alpha = torch.empty_like(scores), torch.empty_like(own)
     _lower(edges.indptr.numpy(), *(part.detach().numpy() for part in (scores, own, alpha, own_alpha)))
-    _share_out(
-        edges.indptr.numpy(), alpha.exp_().numpy(), own_alpha.exp_().numpy()
-    )  # torch's exp is vectorised
+    # Between the two kernels, since torch's exp is vectorised.
+    _share_out(edges.indptr.numpy(), alpha.exp_().numpy(), own_alpha.exp_().numpy())
     return alpha, own_alpha
 
 

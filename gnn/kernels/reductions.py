@@ -122,11 +122,9 @@ class _Copy(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, edges: Edges, x: Tensor, of_sources: bool) -> Tensor:
-        ctx.edges, ctx.of_sources, ids = (
-            edges,
-            of_sources,
-            edges.indices if of_sources else edges.destinations,
-        )
+        ctx.edges = edges
+        ctx.of_sources = of_sources
+        ids = edges.indices if of_sources else edges.destinations
         return kernels.backend(x).copy_rows(x, ids, x.dtype)
 
     @staticmethod

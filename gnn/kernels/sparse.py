@@ -43,11 +43,9 @@ def _add_lists(
         for k in range(len(counts)):
 
             def add(zero: Any) -> None:
-                low, place, start = (
-                    k * _ROOM,
-                    at + k * width + panel * 64,
-                    (panel * panels.shape[1] + first) * 64,
-                )
+                low = k * _ROOM
+                place = at + k * width + panel * 64
+                start = (panel * panels.shape[1] + first) * 64
                 total = weighted_rows(zero, panels, start, 64, rows, low, low + counts[k], values, 0, 1, 0)
                 store(out, place, multiply_add(total, filled(zero, 1), load(zero, out, place)))
 

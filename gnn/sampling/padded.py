@@ -107,10 +107,8 @@ class PaddedSampler:
         firsts = slots.scatter_reduce_(0, keys, order, "amin", include_self=False).index_select(0, keys)
         is_new = (firsts == order) & real
         is_new[: len(own)] = True
-        counts, room = (
-            is_new.cumsum(0, dtype=torch.int32),
-            len(own) + min(len(ids) - len(own), len(slots) - 1),
-        )
+        counts = is_new.cumsum(0, dtype=torch.int32)
+        room = len(own) + min(len(ids) - len(own), len(slots) - 1)
         sources = ids.new_zeros(room + 1).scatter_(0, (counts * is_new).long(), ids)[1:]
         places = (counts.index_select(0, firsts) - 1).clamp_(min=0)
         kept = self._count_to(room) < counts[-1:] if room else real
@@ -130,10 +128,8 @@ class PaddedSampler:
         Fanouts are positive, and seeds may repeat.
         """
         graph, hops, nobody = self.graph, [], self._count_to(0)
-        nodes, real = (
-            dict(seeds),
-            {name: torch.ones_like(ids, dtype=torch.bool) for name, ids in seeds.items()},
-        )
+        nodes = dict(seeds)
+        real = {name: torch.ones_like(ids, dtype=torch.bool) for name, ids in seeds.items()}
         for depth, fanouts in enumerate(plan):
             hop = Hop(graph, {}, nodes, {}, {}, hidden, self.device, salts[depth, 0])
             drawn = {

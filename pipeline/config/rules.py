@@ -64,13 +64,11 @@ def _type_conflicts(config: "Config") -> Iterator[str]:
 
 
 def conflicts(config: "Config") -> Iterator[str]:
-    graph, task, model, sampler, predict = (
-        config.graph,
-        config.task,
-        config.model,
-        config.sampler,
-        config.predict,
-    )
+    graph = config.graph
+    task = config.task
+    model = config.model
+    sampler = config.sampler
+    predict = config.predict
     table = graph.tables.get(config.target)
     yield from _time_conflicts(config)
     yield from _type_conflicts(config)

@@ -140,10 +140,8 @@ def refuse_edges_between_graphs(store: Store) -> None:
         for block in edge_blocks(store, relation) if {relation.src, relation.dst} <= set(graph_of) else ():
             a, b = graph_of[relation.src][block.src], graph_of[relation.dst][block.dst]
             if len(crossing := np.flatnonzero((a != b) & (a >= 0) & (b >= 0))[:1]):
-                src, dst = (
-                    store.ids(relation.src, block.src[crossing])[0],
-                    store.ids(relation.dst, block.dst[crossing])[0],
-                )
+                src = store.ids(relation.src, block.src[crossing])[0]
+                dst = store.ids(relation.dst, block.dst[crossing])[0]
                 raise UserError(
                     f"The edge from {src.as_py()!r} to {dst.as_py()!r} joins two graphs. "
                     "Node ids must be distinct over all graphs, and each edge must stay within one."

@@ -110,11 +110,9 @@ def write_timelines(store: Store, workers: Workers, root: Path) -> int:
         if (times := times_of(store.rows(name).slice(0, len(store.rows(name))))) is not None:
             latest += np.sort(times[times != NEVER])[-1:].tolist()
     for relation in store.dated:
-        stored, folder, columns = (
-            store.adjacency(relation),
-            root / store.place(relation),
-            _columns(store, relation, root),
-        )
+        stored = store.adjacency(relation)
+        folder = root / store.place(relation)
+        columns = _columns(store, relation, root)
         _create(folder, stored)
         for name, values in columns.items():
             create_array(folder / f"{name}.npy", values.shape, values.dtype)

@@ -19,7 +19,7 @@ from pipeline.ingestion.ids import fingerprints
 from pipeline.ingestion.kept import Spilled, columns_in, is_growing, open_files, spill_rows
 from pipeline.store.artifact import Artifact, fingerprint, publish
 from pipeline.store.shards import read_table
-from pipeline.tables.fields import convert_batch
+from pipeline.tables.fields import refuse_bad_rows
 from pipeline.tables.files import File, find_files, without_secrets
 from pipeline.tables.piece import BadRow, Batch, Piece, fold
 from pipeline.tables.reader import read_batches
@@ -151,9 +151,7 @@ def _divide_piece(
     for count, batch in enumerate(read_batches(piece, present)):
         columns = dict(zip(present, batch.columns, strict=True))
         groups, bad = _groups(batch, columns, keys, piece.file, types)
-        convert_batch(
-            replace(batch, columns=[], unreadable=bad), piece, [], table
-        )  # refuses, unless told to skip
+        refuse_bad_rows(bad, piece, table)
         for spelling, (group, rows) in enumerate(groups.items()):
             taken = {column: values.take(rows) for column, values in columns.items()}
             if (
@@ -166,18 +164,12 @@ def _divide_piece(
                 group, taken[table.src], taken[table.dst] = group[::-1], taken[table.dst], taken[table.src]
             path = folder / _place(group) / f"{number:06}-{count:06}-{spelling:04}.arrow"
             spill_rows(path, piece, taken, batch.rows[rows], [] if spelling else bad, batch.delimiter)
-            filled = (to_category(values)[0] if values.type == TEXT else values for values in taken.values())
-            met.append(
-                (
-                    group,
-                    [
-                        column
-                        for column, values in zip(taken, filled, strict=True)
-                        if values.null_count < len(values)
-                    ],
-                )
-            )
+            met.append((group, [column for column, values in taken.items() if _has_values(values)]))
     return met
+
+
+def _has_values(column: pa.Array) -> bool:
+    return (to_category(column)[0] if column.type == TEXT else column).null_count < len(column)
 
 
 def _place(group: Sequence[str]) -> str:

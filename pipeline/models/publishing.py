@@ -16,9 +16,8 @@ from pipeline.store.files import flush, lock_for
 from pipeline.store.remote import check_storage, is_url, open_storage
 
 MARKER = "_graphmill.json"  # Parquet readers skip names that start with an underscore
-Fill = Callable[
-    [Path], dict[str, Any]
-]  # writes Parquet files into a folder, and returns facts for the marker
+# Writes Parquet files into a folder, and returns facts for the marker.
+Fill = Callable[[Path], dict[str, Any]]
 _FILE_BYTES = 1 << 28
 _HERE, _EXCHANGE = -100, 2  # Linux's AT_FDCWD and RENAME_EXCHANGE
 
@@ -122,9 +121,8 @@ def _replace_objects(url: str, name: str, fill: Fill, fresh: Path) -> dict[str, 
     finally:
         shutil.rmtree(fresh, ignore_errors=True)
     fs.pipe_file(f"{url}/{MARKER}", json.dumps(marker).encode())
-    in_use = [
-        f"/graphmill={one['fingerprint']}/" for one in (marker, before) if one
-    ]  # the last, by its readers
+    # The version before may still have readers.
+    in_use = [f"/graphmill={one['fingerprint']}/" for one in (marker, before) if one]
     if stale := [file for file in fs.glob(f"{url}/graphmill=*/*") if not any(one in file for one in in_use)]:
         fs.rm(stale)
     return marker

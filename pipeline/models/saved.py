@@ -9,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
@@ -41,9 +40,7 @@ class Card(Options):
     encoding: Encoding
     feature_dtype: str
     edges: tuple[tuple[Relation, str], ...]  # how each relation was read
-    tables: dict[str, Any] = Field(
-        default_factory=dict
-    )  # the config's `graph` and `task`, without their paths
+    tables: dict[str, Any]  # the config's `graph` and `task`, without their paths
 
 
 def describe_edges(store: Store) -> tuple[tuple[Relation, str], ...]:

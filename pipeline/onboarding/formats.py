@@ -69,10 +69,8 @@ def read_tu(folder: Path) -> Imported:
         return _matrix(folder / f"{prefix}{name}.txt")
 
     pairs, members = _needed(folder / f"{prefix}A.txt"), _needed(folder / f"{prefix}graph_indicator.txt")
-    nodes, edges = (
-        {"id": np.arange(1, len(members) + 1), "graph": members},
-        {"src": pairs[:, 0], "dst": pairs[:, 1]},
-    )
+    nodes = {"id": np.arange(1, len(members) + 1), "graph": members}
+    edges = {"src": pairs[:, 0], "dst": pairs[:, 1]}
     classes = part("graph_labels")
     labels = _needed(folder / f"{prefix}graph_attributes.txt")[:, 0] if classes is None else classes
     graph = Imported(
@@ -161,9 +159,8 @@ def read_ogb(folder: Path) -> Imported:
     nodes, edges = {"id": np.arange(sizes.sum())}, {"src": pairs[:, 0], "dst": pairs[:, 1]}
 
     def features(columns: Columns, values: np.ndarray | None) -> list[Any]:
-        are_codes = (
-            graph_labels is not None and values is not None and values.dtype.kind == "i"
-        )  # atoms and bonds
+        # A molecule's whole numbers name atoms and bonds.
+        are_codes = graph_labels is not None and values is not None and values.dtype.kind == "i"
         return _features(columns, None, values) if are_codes else _features(columns, values)
 
     graph = Imported(

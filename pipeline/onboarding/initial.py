@@ -199,10 +199,8 @@ def init(
         graph += _table_lines("nodes", node_table, encoding, id=key)
         graph += _feature_lines(node_table, [key, answer, split], offer_only=False)
     if nodes is None or answer is None:
-        answer, split = (
-            edge_table.named(_LABELS, [src, dst]) if answer is None else answer,
-            _split(edge_table),
-        )
+        answer = edge_table.named(_LABELS, [src, dst]) if answer is None else answer
+        split = _split(edge_table)
         level, edge_answers = "link" if answer is None else "edge", [answer, split]
     weight = edge_table.named(_WEIGHTS, edge_answers)
     # With no pair listed both ways, or all of them, the order of the two columns probably means nothing.

@@ -28,11 +28,9 @@ def _vote(
 ) -> None:
     """Each node's wish: the label with room for it that most of its neighbours have."""
     for group in prange((len(wishes) + _GROUP - 1) // _GROUP):
-        seen, votes, used = (
-            np.empty(_SLOTS, np.int32),
-            np.zeros(_SLOTS, np.int32),
-            np.empty(voters, np.int32),
-        )
+        seen = np.empty(_SLOTS, np.int32)
+        votes = np.zeros(_SLOTS, np.int32)
+        used = np.empty(voters, np.int32)
         for row in range(group * _GROUP, min(group * _GROUP + _GROUP, len(wishes))):
             node, distinct = start + row, 0
             for edge in range(offsets[row], min(offsets[row + 1], offsets[row] + voters)):

@@ -12,11 +12,8 @@ from pipeline.store.csc import Csc
 IMBALANCE = 0.04
 # Its peak, measured with some room to spare.
 BYTES_PER_EDGE, BYTES_PER_NODE = 20, 120
-_CONTEXTS = {
-    "eco": 500_000,
-    "default": 8_000_000,
-    "fast": np.inf,
-}  # the best that is quick up to so many edges
+# The best that is quick, up to so many edges.
+_CONTEXTS = {"eco": 500_000, "default": 8_000_000, "fast": np.inf}
 _NO_EDGE_WEIGHTS, _32_BIT_IDS = 1, 8  # bits of the format's version word
 
 

@@ -45,11 +45,9 @@ def _coarse_pairs(graph: Csc, labels: np.ndarray, limit: int) -> tuple[np.ndarra
         unread -= len(offsets) - 1
         if sum(map(len, waiting)) >= limit // 2 or not unread:
             fresh, fresh_counts = np.unique(np.concatenate(waiting), return_counts=True)
-            pairs, counts, waiting = (
-                np.concatenate([pairs, fresh]),
-                np.concatenate([counts, fresh_counts]),
-                [],
-            )
+            pairs = np.concatenate([pairs, fresh])
+            counts = np.concatenate([counts, fresh_counts])
+            waiting = []
             order = np.argsort(pairs, kind="stable")  # two sorted runs: a merge
             pairs, counts = pairs[order], counts[order]
             starts = np.flatnonzero(np.diff(pairs, prepend=-1))

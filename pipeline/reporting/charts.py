@@ -60,10 +60,8 @@ def plot(series: Mapping[str, Points], x_name: str, y_name: str, dots: bool = Fa
     margin = np.maximum(0.03 * np.ptp(everything, axis=0), 1e-6 * np.abs(everything).max(axis=0) + 1e-9)
     margin[np.ptp(everything, axis=0) == 0] = 0.5
     low, high = everything.min(axis=0) - margin, everything.max(axis=0) + margin
-    corner, size = (
-        np.array([_LEFT, HEIGHT - _BOTTOM]),
-        np.array([WIDTH - _LEFT - _RIGHT, _TOP + _BOTTOM - HEIGHT]),
-    )
+    corner = np.array([_LEFT, HEIGHT - _BOTTOM])
+    size = np.array([WIDTH - _LEFT - _RIGHT, _TOP + _BOTTOM - HEIGHT])
     line, parts = Markup('<path d="M{:.1f} {:.1f}{}" stroke="#e5e8eb"/>'), []
     for axis in (0, 1):
         for value in _ticks(low[axis], high[axis]).tolist():

@@ -22,10 +22,8 @@ def _places(found: dict[str, Any]) -> dict[tuple[str, Any], np.ndarray]:
                 order.insert(order.index(dst) + 1 if dst in order else len(order), node)
     places = {node: np.array([90.0 * (at - (len(own) - 1) / 2), 0]) for at, node in enumerate(own)}
     for at, node in enumerate(order):
-        angle, radius = (
-            2 * np.pi * (at + 0.3) / len(order),
-            210 * (depths[node] / max(depths.values())) ** 0.7,
-        )
+        angle = 2 * np.pi * (at + 0.3) / len(order)
+        radius = 210 * (depths[node] / max(depths.values())) ** 0.7
         places[node] = radius * np.array([np.cos(angle), np.sin(angle)])
     return {node: place + np.array([_SIZE / 2, _SIZE / 2 + 10]) for node, place in places.items()}
 

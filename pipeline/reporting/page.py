@@ -26,11 +26,9 @@ def _table(header: Sequence[object], rows: Iterable[Sequence[object]], shades: A
 
 
 def _learning(record: dict[str, Any]) -> Iterator[Card]:
-    metrics, epochs, metric = (
-        record["metrics"],
-        record["history"]["epochs"],
-        record["history"]["options"]["metric"],
-    )
+    metrics = record["metrics"]
+    epochs = record["history"]["epochs"]
+    metric = record["history"]["options"]["metric"]
     names = dict.fromkeys(name for values in metrics.values() for name in values)
     yield (
         "Metrics",

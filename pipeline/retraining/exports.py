@@ -130,10 +130,8 @@ def export_schedule(config: str | PathLike[str], form: str, *overrides: str) -> 
     """The `files` by name, for `cron`, `systemd`, `kubernetes` or `airflow`."""
     if form not in FORMS:
         raise UserError(f"There is no export for {form!r}. {suggest(form, FORMS)}")
-    loaded, passed = (
-        load_config(config, overrides),
-        [one for one in overrides if not one.startswith("schedule.")],
-    )
+    loaded = load_config(config, overrides)
+    passed = [one for one in overrides if not one.startswith("schedule.")]
     command = [
         str(Path(sys.executable).with_name("graphmill")),
         "retrain",

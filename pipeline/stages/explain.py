@@ -38,10 +38,8 @@ def _columns(saved: SavedModel, occlusion: Occlusion) -> Iterator[dict[str, Any]
             for own in (True, False):
                 columns = slice(ends[number], ends[number + 1])
                 if isinstance(owner, Relation):
-                    effect, table = (
-                        occlusion.edge_columns([owner, owner.reversed()], columns, own),
-                        owner.name,
-                    )
+                    effect = occlusion.edge_columns([owner, owner.reversed()], columns, own)
+                    table = owner.name
                 elif owner == GRAPH:
                     effect, table = occlusion.graph_columns(columns) if own else None, "graph"
                 else:

@@ -100,10 +100,8 @@ def _label_kind(sample: pa.Array, objective: str | None) -> str:
     )
     if listed or objective == "multilabel":
         lists = convert.to_list(sample).drop_null()
-        lengths, items = (
-            pc.unique(pc.list_value_length(lists)).to_pylist(),
-            convert.without_blanks(lists.flatten().cast(TEXT)).drop_null(),
-        )
+        lengths = pc.unique(pc.list_value_length(lists)).to_pylist()
+        items = convert.without_blanks(lists.flatten().cast(TEXT)).drop_null()
         is_flags = len(lengths) == 1 and lengths[0] > 1 and matches(items, r"^([01](\.0)?|true|false)$").all()
         if not is_flags and len(items) and matches(items, r"^-?[0-9]*\.[0-9]*[1-9]").mean() > 0.5:
             raise ColumnError("holds lists of fractions. A label is one value, or a list of label names")
@@ -177,9 +175,8 @@ def _convert(field: Field, column: pa.Array, table: Table, delimiter: str | None
             return column, None
         case "number":
             numbers, bad = convert.to_number(column, table.decimal, delimiter)
-            return numbers.cast(
-                pa.float32(), safe=False
-            ) if field.given_type == pa.float32() else numbers, bad
+            is_single = field.given_type == pa.float32()
+            return numbers.cast(pa.float32(), safe=False) if is_single else numbers, bad
         case "weight":
             weights = convert.to_number(column, table.decimal, delimiter)[0].cast(pa.float32(), safe=False)
             return weights, ~mask(pc.and_(pc.is_finite(weights), pc.greater_equal(weights, 0)))
@@ -201,6 +198,17 @@ def _convert(field: Field, column: pa.Array, table: Table, delimiter: str | None
     return convert.to_category(column)
 
 
+def refuse_bad_rows(bad_rows: Sequence[BadRow], piece: Piece, table: Table) -> None:
+    """Unless the table says to skip them."""
+    if bad_rows and table.bad_rows == "refuse":
+        first = min(bad_rows, key=lambda bad_row: bad_row.row)
+        where = f"{piece.file}, row {first.row}" + (f", column {first.column!r}" if first.column else "")
+        raise UserError(
+            f"{where}: {first.value[:80]!r} {first.problem}.\n"
+            "Correct it, or set the table's `bad_rows: skip` to set such rows aside."
+        )
+
+
 def convert_batch(
     batch: Batch, piece: Piece, fields: Sequence[Field], table: Table
 ) -> tuple[pa.Table, list[BadRow]]:
@@ -216,13 +224,7 @@ def convert_batch(
                 text = "" if value is None else str(value)
                 bad_rows.append(BadRow(row, str(field.column), text, _PROBLEMS[field.kind or ""]))
             is_bad |= bad
-    if bad_rows and refusing:
-        first = min(bad_rows, key=lambda bad_row: bad_row.row)
-        where = f"{piece.file}, row {first.row}" + (f", column {first.column!r}" if first.column else "")
-        raise UserError(
-            f"{where}: {first.value[:80]!r} {first.problem}.\n"
-            "Correct it, or set the table's `bad_rows: skip` to set such rows aside."
-        )
+    refuse_bad_rows(bad_rows, piece, table)
     good = pa.table(columns)
     return good.filter(~is_bad) if is_bad.any() else good, bad_rows
 

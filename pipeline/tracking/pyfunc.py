@@ -30,10 +30,8 @@ class GraphmillModel(PythonModel):
     """
 
     def load_context(self, context: Any) -> None:
-        self.settings, self.saved = (
-            context.model_config,
-            SavedModel.open(Path(context.artifacts["graphmill"])),
-        )
+        self.settings = context.model_config
+        self.saved = SavedModel.open(Path(context.artifacts["graphmill"]))
         self.saved.load()  # so that a damaged model fails here, and not in a request
 
     @cached_property

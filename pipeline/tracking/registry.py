@@ -130,10 +130,8 @@ def promote(client: MlflowClient, name: str, number: int) -> None:
 
 def roll_back(client: MlflowClient, name: str) -> int:
     """To the champion before this one that still exists."""
-    now, existing = (
-        champion_of(client, name),
-        {int(one.version) for one in versions_with(client, name, most=10_000)},
-    )
+    now = champion_of(client, name)
+    existing = {int(one.version) for one in versions_with(client, name, most=10_000)}
     earlier = [number for number in _earlier_champions(client, name) if number in existing] if now else []
     while earlier and earlier[-1] == now:
         earlier.pop()

@@ -97,10 +97,8 @@ def public_settings(config: Config) -> dict[str, Any]:
 
 def start_run(client: MlflowClient, config: Config, tags: dict[str, str]) -> str:
     tags = tags | _commit(config.code) | {VERSION: version("graphmill")}
-    run_id, settings = (
-        client.create_run(experiment_id(client, config), tags=tags).info.run_id,
-        public_settings(config),
-    )
+    run_id = client.create_run(experiment_id(client, config), tags=tags).info.run_id
+    settings = public_settings(config)
     client.log_batch(run_id, params=list(_flatten(settings, "")))
     client.log_dict(run_id, settings, "config.json")
     return run_id

@@ -71,10 +71,8 @@ class _Search:
     def __init__(self, job: Job, store: Store, client: MlflowClient) -> None:
         self.job, self.store, self.client, config = job, store, client, job.config
         dataset, view = prepare(config, store, job.workers)
-        splits, objective = (
-            dataset.artifact.facts["splits"],
-            describe_model(config, dataset, view).spec.objective,
-        )
+        splits = dataset.artifact.facts["splits"]
+        objective = describe_model(config, dataset, view).spec.objective
         if not splits["val"]:
             raise UserError("`tune` chooses on validation rows, and task.split leaves none.")
         self.metric = config.train.metric or objective.default_metric
@@ -112,9 +110,8 @@ class _Search:
             self._free.put(launcher)
 
     def _objective(self, trial: optuna.Trial) -> float:
-        settings = (
-            suggest_settings(trial, self.space) if trial.number else {}
-        )  # the first is the config as it is
+        # The first trial is the config as it is.
+        settings = suggest_settings(trial, self.space) if trial.number else {}
         trial.set_user_attr("settings", settings)
         config = with_settings(self.job.config, settings)
         tags = {"mlflow.parentRunId": self.parent, "mlflow.runName": f"trial {trial.number}"}

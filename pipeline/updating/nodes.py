@@ -42,10 +42,8 @@ def _update_keys(old: Store, added: Ingested, name: str, placing: Placing, folde
         for file in ("keys.npy", "sorted_keys.npy", "sorted_positions.npy"):
             share(old.rows(name).folder / file, folder / file)
         return
-    positions, fresh = (
-        placing.moved[old.array(name, "sorted_positions")],
-        added.array(name, "keys")[placing.is_new],
-    )
+    positions = placing.moved[old.array(name, "sorted_positions")]
+    fresh = added.array(name, "keys")[placing.is_new]
     keys, positions = old.array(name, "sorted_keys")[positions >= 0], positions[positions >= 0]
     places = np.searchsorted(keys, fresh)
     write_keys(
@@ -68,9 +66,8 @@ def update_nodes(
     listed[placing.placed[newly_listed]] = has_row[newly_listed] = True
     save_array(folder / "listed.npy", listed)
 
-    is_written = np.zeros(
-        placing.count + 1, bool
-    )  # from the added rows. The last stands for nodes that are gone.
+    # From the added rows. The last place stands for nodes that are gone.
+    is_written = np.zeros(placing.count + 1, bool)
     is_written[placing.placed[has_row]] = is_written[-1] = True
     runs, row_bytes = spill_nodes(
         added, name, np.where(has_row, placing.placed, -1), workers, root / "scratch"
@@ -79,9 +76,8 @@ def update_nodes(
     step = max(1, workers.share_of(row_bytes * placing.count) // row_bytes)
     reached, targets = np.maximum.accumulate(moved), np.where(is_written[moved], -1, moved)
     # Each old file's rows, and the new ones that follow them, make a span.
-    later = np.minimum.accumulate(np.append(np.where(moved < 0, placing.count, moved), placing.count)[::-1])[
-        ::-1
-    ]
+    ends = np.append(np.where(moved < 0, placing.count, moved), placing.count)
+    later = np.minimum.accumulate(ends[::-1])[::-1]
     cuts = [0, *(int(later[start]) for start, _ in list(rows)[1:]), placing.count]
     jobs, counts = [], list[int]()
     for (start, path), size, (low, high) in zip(rows, rows.counts, pairwise(cuts), strict=True):

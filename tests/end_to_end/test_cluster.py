@@ -261,10 +261,8 @@ def test_faults(services, tmp_path):
 
 def test_tls_a_shared_folder_and_trials_side_by_side(tmp_path):
     keys = Security.temporary()
-    cert, key = (
-        write(tmp_path / "cert.pem", keys.tls_ca_file),
-        write(tmp_path / "key.pem", keys.tls_worker_key),
-    )
+    cert = write(tmp_path / "cert.pem", keys.tls_ca_file)
+    key = write(tmp_path / "key.pem", keys.tls_worker_key)
     options = f"--tls-ca-file={cert}", f"--tls-cert={cert}", f"--tls-key={key}"
     with Services(tmp_path, {"PYTHONPATH": str(ROOT)}) as services:
         services.start_scheduler(protocol="tls", options=options)

@@ -128,10 +128,8 @@ def test_edges_come_back_as_given_and_use_their_features(jobs):
 def test_links(jobs, tmp_path):
     config, (_, edges) = jobs["link"], communities()
     result = pipeline.run(config, "predict.top_k=3", "predict.embeddings=true")
-    top, known = (
-        pq.read_table(result["predictions"]).to_pandas(),
-        set(map(frozenset, zip(edges["src"], edges["dst"], strict=True))),
-    )
+    top = pq.read_table(result["predictions"]).to_pandas()
+    known = set(map(frozenset, zip(edges["src"], edges["dst"], strict=True)))
     assert result["metrics"]["test"]["roc_auc"] > 0.75
     assert top.groupby("src")["rank"].apply(list).tolist() == [[1, 2, 3]] * 300
     assert top.groupby("src")["prediction"].is_monotonic_decreasing.all()

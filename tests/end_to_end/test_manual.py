@@ -86,10 +86,8 @@ def test_recommendations(tmp_path):
         write(tmp_path / "conf" / "job.yaml", (ROOT / "conf" / "recommend.yaml").read_text()),
         "train.epochs=3",
     )
-    offered, bought = (
-        pd.read_parquet(result["predictions"]),
-        pd.read_csv(tmp_path / "work" / "recommend" / "purchases.csv"),
-    )
+    offered = pd.read_parquet(result["predictions"])
+    bought = pd.read_csv(tmp_path / "work" / "recommend" / "purchases.csv")
     assert result["metrics"]["test"]["hits_at_10"] > 0.7
     assert len(offered) == 30_000
     assert not set(zip(offered["src"], offered["dst"], strict=True)) & set(

@@ -69,10 +69,8 @@ class Feed:
         }
         new |= {"x": label % 2 + rng.normal(size=count), "y": label // 2 + rng.normal(size=count)}
         self.nodes = pd.concat([self.nodes, pd.DataFrame(new)], ignore_index=True)
-        src, peers = (
-            self.nodes[-count:].sample(5 * count, replace=True, random_state=0),
-            self.nodes.groupby("colour")["id"].agg(list),
-        )
+        src = self.nodes[-count:].sample(5 * count, replace=True, random_state=0)
+        peers = self.nodes.groupby("colour")["id"].agg(list)
         edges = pd.DataFrame(
             {"src": src["id"], "dst": [rng.choice(peers[colour]) for colour in src["colour"]]}
         )

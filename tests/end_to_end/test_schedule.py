@@ -83,10 +83,8 @@ def test_a_run_that_never_ends_is_timed_out_and_reported_and_later_ones_run(tmp_
     with HTTPServer(("127.0.0.1", 0), Hook) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         hooks = {"on_failure": "tee 'said $HOME.json'", "webhook": f"http://127.0.0.1:{server.server_port}/x"}
-        path, before = (
-            save_config(tmp_path, node_job(tmp_path, schedule=hooks)),
-            set(psutil.Process().children()),
-        )
+        path = save_config(tmp_path, node_job(tmp_path, schedule=hooks))
+        before = set(psutil.Process().children())
         pipeline.schedule(
             path, "schedule.timeout=2s", "train.epochs=1000000", "train.patience=1000000", runs=1
         )

@@ -41,14 +41,10 @@ def test_a_graph_in_the_request_is_scored_as_a_stored_one(level, tmp_path):
     makers = {"typed": typed_job, "dated": lambda folder: dated_job(folder, "node")}
     config = makers[level](tmp_path) if level in makers else job_at(level, tmp_path)
     batch = pq.read_table(pipeline.run(config, "train.epochs=2")["predictions"]).to_pandas()[:20]
-    model, ends = (
-        load_pyfunc(config, store=str(tmp_path / "nowhere")),
-        [name for name in ("id", "src", "dst") if name in batch],
-    )
-    answer, column = (
-        model.predict(batch[ends], {"graph": as_request(config)}),
-        "prediction" if level == "link" else "probabilities",
-    )
+    model = load_pyfunc(config, store=str(tmp_path / "nowhere"))
+    ends = [name for name in ("id", "src", "dst") if name in batch]
+    answer = model.predict(batch[ends], {"graph": as_request(config)})
+    column = "prediction" if level == "link" else "probabilities"
     np.testing.assert_allclose(np.stack(answer[column]), np.stack(batch[column]), atol=1e-4)
 
 

@@ -37,10 +37,8 @@ if __name__ == "__main__":
         {"node": ids}, [{EDGE: 10}], torch.zeros(1, 2, dtype=torch.int64), ["node"], {}
     )
     edges = Edges(torch.arange(3), ids, 2)
-    x, scores = (
-        torch.ones(2, 100, dtype=torch.bfloat16, requires_grad=True),
-        torch.ones(2, 4, requires_grad=True),
-    )
+    x = torch.ones(2, 100, dtype=torch.bfloat16, requires_grad=True)
+    scores = torch.ones(2, 4, requires_grad=True)
     alpha, own_alpha = reductions.softmax(edges, scores, scores)
     total = reductions.weighted_sum(edges, x[:, None], alpha, None, x[:, None], own_alpha, torch.bfloat16)
     activate(total.flatten(1) * 1, torch.zeros(400), "relu", ids.long(), 0.5).sum().backward()

@@ -102,11 +102,9 @@ def test_the_device_sampler_draws_what_the_hosts_does(fanout, purpose):
         np.repeat(np.arange(14), np.diff(graph.adjacency[follows].indptr))[:6],
     )
     hidden = hide_links(graph, follows, *ends) if purpose else {}
-    host, plan, seeds = (
-        Sampler(graph),
-        [dict.fromkeys(graph.adjacency, fanout)] * 3,
-        np.array([3, 1, 8], np.int32),
-    )
+    host = Sampler(graph)
+    plan = [dict.fromkeys(graph.adjacency, fanout)] * 3
+    seeds = np.array([3, 1, 8], np.int32)
     padded = PaddedSampler(place(graph, DEVICE, AMPLE).resident, DEVICE).sample(
         {"user": torch.tensor(seeds).to(DEVICE)},
         plan,

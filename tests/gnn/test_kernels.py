@@ -104,11 +104,9 @@ def test_softmax(edges, device, heads):
 @pytest.mark.parametrize("activation", ["relu", "elu"])
 @pytest.mark.parametrize(("width", "rate"), [(2, 0.5), (37, 0.1), (300, 0.5), (37, 0)])
 def test_bias_activation_and_dropout(device, activation, width, rate):
-    x, bias, streams = (
-        random(device, 70, width),
-        random(device, width),
-        torch.from_numpy(mix(np.arange(70))).to(device),
-    )
+    x = random(device, 70, width)
+    bias = random(device, width)
+    streams = torch.from_numpy(mix(np.arange(70))).to(device)
     kept = (
         draw(streams[:, None], torch.arange(width).to(device)).view(torch.int16)[:, :width]
         >= round(rate * 65536) - 32768

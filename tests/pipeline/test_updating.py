@@ -25,10 +25,8 @@ def contents(store):
         assert list(store.find(name, ids)) == list(range(len(ids)))
     for relation in store.relations:
         stored, rows = store.adjacency(relation), store.rows(relation)
-        src, values = (
-            store.ids(relation.src, stored.indices).to_pylist(),
-            rows.slice(0, len(rows)).to_pylist(),
-        )
+        src = store.ids(relation.src, stored.indices).to_pylist()
+        values = rows.slice(0, len(rows)).to_pylist()
         edges = list(
             zip(src, values or src, src if stored.weights is None else stored.weights.tolist(), strict=True)
         )
