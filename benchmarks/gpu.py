@@ -19,14 +19,14 @@ from gnn.encoder import OUTPUT
 from gnn.examples import Batches, Examples
 from gnn.graph import Adjacency, Graph
 from gnn.hashing import mix
-from gnn.infer import evaluate_states, whole_tables
+from gnn.infer import judge, whole_tables
 from gnn.layerwise import infer_layerwise
 from gnn.loader import Loader
 from gnn.model import Model, ModelSpec
 from gnn.options import ModelOptions, SamplerOptions, TrainOptions
 from gnn.placement import device_budget, place
 from gnn.schema import Relation, Slot
-from gnn.tasks.objectives import Classification, Ranking
+from gnn.tasks.objectives import Classification, Ranking, evaluate
 from gnn.train import Data, Trainer
 
 GPU, CPU = torch.device("cuda"), torch.device("cpu")
@@ -262,7 +262,8 @@ def accuracy(workload):
         for epoch in range(3):
             run_steps(trainer, epoch=epoch)
         states = {Slot("node", OUTPUT): all_scores(trainer.model, placed)}
-        return 100 * evaluate_states(trainer.model, whole_tables(states), test)["accuracy"]
+        outputs, labels, _ = judge(trainer.model, whole_tables(states), test)
+        return 100 * evaluate(trainer.model.spec.objective, outputs, labels)["accuracy"]
 
     for kind in KINDS:
         say(

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 DOCS = Path(__file__).parents[1] / "docs"
+GRAPHMILL = Path(sys.executable).with_name("graphmill")
 
 
 @dataclass
@@ -52,7 +53,7 @@ def run_graphmill(command, config):
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
         json.dump(config, file)
         file.flush()
-        return run_python("-m", "pipeline", command, file.name, "--json")
+        return run_python(GRAPHMILL, command, file.name, "--json")
 
 
 def print_row(*cells):

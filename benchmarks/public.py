@@ -7,7 +7,8 @@ from pathlib import Path
 from benchmarks.workloads import DATA
 from pipeline.job import start
 from pipeline.stages.dataset import prepare
-from pipeline.stages.fit import fit, measure
+from pipeline.stages.fit import fit
+from pipeline.stages.measure import measure
 
 PUBLIC = Path(os.environ.get("GRAPHMILL_PUBLIC_DATA", Path(__file__).parents[2] / "shared" / "data"))
 

@@ -15,7 +15,6 @@ from gnn.loader import distinct_seeds
 from gnn.model import Model
 from gnn.placement import Placed
 from gnn.sampling.sampler import Sampler
-from gnn.tasks.objectives import evaluate
 
 _BATCH_EDGES, _MOST_REACH = 1 << 23, 1 << 18
 
@@ -26,7 +25,7 @@ class Neighbourhoods:
     def __init__(self, model: Model, placed: Placed) -> None:
         graph, device = placed.graph, placed.device
         self.model, self._placed, (kind, self._plan) = model.to(device).eval(), placed, model.scoring
-        self._sampler = Sampler(graph, device, kind, nested=model.spec.options.kind == "graphnet")
+        self._sampler = Sampler(graph, device, kind, nested=model.spec.options.has_edge_states)
 
     def _seeds_at_once(self) -> int:
         """As many as keep the widest hop to a few million edges, were every fanout filled."""
@@ -82,7 +81,3 @@ def judge(model: Model, source: Source, batches: Batches) -> Judged:
         labels.append(torch.from_numpy(share.labels))
         order.append(share.rows)
     return Judged(torch.cat(outputs), torch.cat(labels), np.concatenate(order))
-
-
-def evaluate_states(model: Model, source: Source, batches: Batches) -> dict[str, float]:
-    return evaluate(model.spec.objective, *judge(model, source, batches)[:2])

@@ -3,21 +3,20 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gnn.arrays import fetch, send, shared
+from gnn.arrays import send, shared
 from gnn.distributed import Ranks
 from gnn.graph import Graph, row_ranges
 from gnn.held_rows import HeldRows
 from gnn.hop import Hop
-from gnn.kernels.dense import linear
 from gnn.model import Model
 from gnn.options import ALL_NEIGHBOURS
 from gnn.placement import Features, Placed, is_in_place
+from gnn.room import CHUNK_VALUES, Products, Room, Tables
 from gnn.sampling.neighbours import Drawn
 from gnn.sampling.sampler import Fanouts, Sampler
 from gnn.schema import Relation, Slot
@@ -25,89 +24,8 @@ from gnn.spread import Spread
 from gnn.steps import Step
 
 CHUNK_EDGES = 1 << 20
-_CHUNK_VALUES = 1 << 22
 _ROW_COST = 32  # edges
 _GPU_CHUNKS = 32  # times as large
-
-
-class Tables(Protocol):
-    """Where states live that don't fit in memory, or that others read: a float32 table for each slot.
-
-    Every rank creates and releases each of them.
-    """
-
-    finished: int  # how many steps an earlier attempt has left in them
-
-    def create(self, slot: Slot, shape: tuple[int, int]) -> None: ...
-    def write(self, slot: Slot, start: int, rows: np.ndarray) -> None: ...
-    def read(self, slot: Slot, rows: range | None = None) -> np.ndarray: ...
-    def release(self, slot: Slot) -> None: ...
-
-    def settle(self, step: int, written: Mapping[Slot, range]) -> None:
-        """Returns once every rank has written its rows."""
-
-
-class _Room:
-    """States on the device while its budget lasts, and in `tables` otherwise."""
-
-    def __init__(self, tables: Tables, device: torch.device, budget: int) -> None:
-        self.tables, self.device, self.budget = tables, device, budget
-        self._held: dict[Slot, Tensor] = {}
-        self._private: set[Slot] = set()
-
-    def _fits(self, shape: tuple[int, ...]) -> bool:
-        return 4 * shape[0] * shape[1] <= self.budget - sum(table.nbytes for table in self._held.values())
-
-    def create(self, slot: Slot, shape: tuple[int, int], is_private: bool) -> None:
-        if not (is_private and self._fits(shape)):
-            self.tables.create(slot, shape)
-            return
-        self._private.add(slot)
-        if self.device.type == "cpu":  # NumPy asks for huge pages, which scattered reads need
-            self._held[slot] = torch.from_numpy(np.empty(shape, np.float32))
-        else:
-            self._held[slot] = torch.empty(shape, device=self.device)
-
-    def write(self, slot: Slot, start: int, rows: Tensor) -> None:
-        if slot in self._held:
-            self._held[slot][start : start + len(rows)] = rows
-        else:
-            self.tables.write(slot, start, fetch(rows))
-
-    def read(self, slot: Slot) -> Tensor:
-        if slot in self._held:
-            return self._held[slot]
-        table = shared(self.tables.read(slot))
-        if self.device.type == "cuda" and self._fits(table.shape):
-            table = self._held[slot] = table.to(self.device)
-        return table
-
-    def release(self, slot: Slot) -> None:
-        self._held.pop(slot, None)
-        if slot in self._private:
-            self._private.remove(slot)
-        else:
-            self.tables.release(slot)
-
-
-class _Products:
-    """One step's products of whole tables, each computed when its first chunk asks for it."""
-
-    def __init__(self, room: _Room, ranks: Ranks) -> None:
-        self.room, self.rank, self.share = room, ranks.rank, 1 / ranks.size
-        self.known: dict[Slot, tuple[int, Tensor, Tensor]] = {}
-
-    def __call__(self, x: Tensor, weight: Tensor) -> Tensor:
-        for address, known_weight, product in self.known.values():
-            if address == x.data_ptr() and torch.equal(known_weight, weight):
-                return product
-        slot = Slot(f"rank {self.rank}", f"product {len(self.known)}")
-        step = max(1, _CHUNK_VALUES // x.shape[1])
-        self.room.create(slot, (len(x), len(weight)), is_private=True)
-        for start in range(0, len(x), step):
-            self.room.write(slot, start, linear(x[start : start + step], weight))
-        self.known[slot] = x.data_ptr(), weight, self.room.read(slot).to(x.device)
-        return self.known[slot][2]
 
 
 def _chunks(
@@ -138,7 +56,7 @@ def _own(graph: Graph, name: str) -> range | None:
     return features.own if isinstance(features, Spread) else None
 
 
-def _read(room: _Room, graph: Graph, slot: Slot) -> Tensor | HeldRows:
+def _read(room: Room, graph: Graph, slot: Slot) -> Tensor | HeldRows:
     like: object = graph.features[slot.node_type]
     if not isinstance(like, Spread):
         return room.read(slot)
@@ -154,7 +72,7 @@ def _rows(graph: Graph, owner: str | Relation, nodes: range) -> range:
     return range(*graph.adjacency[owner].indptr[[nodes.start, nodes.stop]].tolist())
 
 
-def _whole_hop(placed: Placed, name: str, nodes: range, fanouts: Fanouts, products: _Products) -> Hop:
+def _whole_hop(placed: Placed, name: str, nodes: range, fanouts: Fanouts, products: Products) -> Hop:
     """Consecutive nodes' edges are a slice of the stored ones, so nothing is drawn or copied."""
     graph = placed.resident or placed.graph
     hop = Hop(graph, {}, {name: nodes}, {}, {}, {}, placed.device, 0)
@@ -167,7 +85,7 @@ def _whole_hop(placed: Placed, name: str, nodes: range, fanouts: Fanouts, produc
     return hop
 
 
-def _write(room: _Room, graph: Graph, hop: Hop, nodes: range, states: Mapping[Slot, Tensor]) -> None:
+def _write(room: Room, graph: Graph, hop: Hop, nodes: range, states: Mapping[Slot, Tensor]) -> None:
     for slot, rows in states.items():
         places = _rows(graph, slot.owner, nodes)
         if isinstance(slot.owner, Relation) and len(rows) < len(places):  # only some edges were drawn
@@ -178,7 +96,7 @@ def _write(room: _Room, graph: Graph, hop: Hop, nodes: range, states: Mapping[Sl
 
 def _hop(
     placed: Placed, sampler: Sampler, fanouts: Fanouts, is_fused: bool, moment: int | None, depth: int,
-    products: _Products, name: str, nodes: range,
+    products: Products, name: str, nodes: range,
 ) -> Hop:  # fmt: skip
     graph = placed.graph
     if is_fused and set(fanouts.values()) == {ALL_NEIGHBOURS} and moment is None and not graph.is_spread:
@@ -210,20 +128,20 @@ def infer_layerwise(
     graph, device = placed.graph, ranks.device
     encoder, (kind, plan) = model.to(device).eval().encoder, model.scoring
     steps, larger = [encoder.complete, *encoder.steps], _GPU_CHUNKS if device.type == "cuda" else 1
-    sampler = Sampler(graph, device, kind, nested=model.spec.options.kind == "graphnet")
-    room, states, written = _Room(tables, device, budget), Features(placed.features), set[Slot]()
+    sampler = Sampler(graph, device, kind, nested=model.spec.options.has_edge_states)
+    room, states, written = Room(tables, device, budget), Features(placed.features), set[Slot]()
 
     def compute(number: int, step: Step, fanouts: Fanouts) -> None:
         for slot, width in step.writes.items():
             count = len(_rows(graph, slot.owner, range(graph.num_nodes(slot.node_type))))
             room.create(slot, (count, width), is_private and ranks.size == 1 and slot not in keep)
         inputs = {slot: states[slot] for slot in step.reads if slot in states}
-        products = _Products(room, ranks)
+        products = Products(room, ranks)
         is_fused = step.fusable and all(is_in_place(table, device) for table in inputs.values())
         # One table at a time can be held for a type.
         is_fused &= not graph.is_spread or len({slot.owner for slot in inputs}) == len(inputs)
         hop_for = partial(_hop, placed, sampler, fanouts, is_fused, moment, len(plan) - number, products)
-        by_type = dict(_chunks(graph, step, larger * max_edges, larger * _CHUNK_VALUES, is_fused, ranks))
+        by_type = dict(_chunks(graph, step, larger * max_edges, larger * CHUNK_VALUES, is_fused, ranks))
         mine = [(name, nodes) for name, chunks in by_type.items() for nodes in chunks]
         for done, (name, nodes) in enumerate(mine, 1):
             hop = hop_for(name, nodes)

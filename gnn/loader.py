@@ -87,7 +87,7 @@ class Loader:
         spec = model.spec
         self.batches, self.ranks, self._types, self._features = batches, ranks, spec.ends, placed.features
         self._plan, self._fused = model.encoder.plan(fanouts), model.encoder.fused & placed.in_place
-        self._sampler = Sampler(placed.graph, ranks.device, kind, nested=spec.options.kind == "graphnet")
+        self._sampler = Sampler(placed.graph, ranks.device, kind, nested=spec.options.has_edge_states)
         # A timed link comes after all that it may see.
         self._hidden = spec.target if spec.level == "link" and model.training and not spec.recall else None
         self._on_device, self._is_paged = None, placed.is_paged

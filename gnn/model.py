@@ -54,6 +54,11 @@ class ModelSpec(Options):
         """The node type of each of an example's nodes."""
         return (self.target.src, self.target.dst) if isinstance(self.target, Relation) else (self.target,)
 
+    @property
+    def id_columns(self) -> list[str]:
+        """What tables call them."""
+        return ["src", "dst"] if isinstance(self.target, Relation) else ["id"]
+
 
 def _readout(spec: ModelSpec) -> nn.Module:
     options, target = spec.options, spec.target

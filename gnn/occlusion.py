@@ -57,7 +57,7 @@ class Occlusion:
         self.model, spec, (kind, plan) = model.eval(), model.spec, model.scoring
         ends = [end[:, None] if spec.level == "link" else end for end in ends]
         seeds = distinct_seeds(spec.ends, ends, times)
-        sampler = Sampler(graph, CPU, kind, spec.options.kind == "graphnet")
+        sampler = Sampler(graph, CPU, kind, spec.options.has_edge_states)
         # The widest fanout at which the neighbourhood stays small. Most need no limit at all.
         self.hops, widest = self._sample(sampler, seeds, plan, 2), 2
         while self.is_sampled and widest < _MOST_EDGES:

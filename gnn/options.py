@@ -36,6 +36,7 @@ Route = Literal[
 
 ALL_NEIGHBOURS = -1
 AUTO = "auto"
+LOWER_IS_BETTER = ("loss", "rmse", "mae")
 KINDS = ("gcn", "gat", "gin", "sage", "poly", "cheb", "mpnn", "graphnet", "mlp")
 ROUTES: tuple[Route, ...] = get_args(Route)
 _UNITS = {
@@ -154,6 +155,11 @@ class ModelOptions(Options):
     @property
     def pool(self) -> Pooling:
         return self.pooling or ("sum" if self.kind == "gin" else "mean")
+
+    @property
+    def has_edge_states(self) -> bool:
+        """Then a node must draw the same edges in every hop."""
+        return self.kind == "graphnet"
 
     @property
     def has_master(self) -> bool:

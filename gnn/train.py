@@ -15,12 +15,12 @@ from gnn.kernels.dense import has_bf16
 from gnn.loader import Batch, Loader, Order
 from gnn.model import Model, ModelSpec
 from gnn.optimizer import Adam
-from gnn.options import SamplerOptions, TrainOptions
+from gnn.options import LOWER_IS_BETTER, SamplerOptions, TrainOptions
 from gnn.placement import place
 from gnn.replay import Replayed
 from gnn.sampling.negatives import Negatives
 from gnn.schema import Relation
-from gnn.tasks.objectives import LOWER_IS_BETTER, evaluate
+from gnn.tasks.objectives import evaluate
 
 EVALUATION_NEGATIVES = 100
 # Up to here, validating with all neighbours in large batches is exact and about as cheap as sampling.

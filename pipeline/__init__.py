@@ -8,10 +8,10 @@ from pipeline.errors import RunError, UserError
 if TYPE_CHECKING:
     from pipeline.api import explain, ingest, partition, predict, retrain, run, train, tune
     from pipeline.config.load import load_config
+    from pipeline.importing.convert import import_graph
     from pipeline.inspection import inspect
     from pipeline.onboarding.demo import demo
     from pipeline.onboarding.doctor import doctor
-    from pipeline.onboarding.importing import import_graph
     from pipeline.onboarding.initial import init
     from pipeline.opened import open_graph
     from pipeline.retraining.exports import export_schedule
@@ -25,7 +25,7 @@ _NAMES = {
     "inspection": ("inspect",),
     "onboarding.demo": ("demo",),
     "onboarding.doctor": ("doctor",),
-    "onboarding.importing": ("import_graph",),
+    "importing.convert": ("import_graph",),
     "onboarding.initial": ("init",),
     "opened": ("open_graph",),
     "retraining.exports": ("export_schedule",),

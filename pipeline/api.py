@@ -49,7 +49,8 @@ def run(config: ConfigSource, *overrides: str) -> Result:
 
 
 def _predict(job: Job, model: str | None) -> None:
-    from pipeline.stages.predict import predict, registered_model
+    from pipeline.stages.predict import predict
+    from pipeline.stages.registered import registered_model
 
     saved = registered_model(job, model)
     predict(job, job.partition(saved.kinds), saved)

@@ -7,7 +7,7 @@ import numpy as np
 from gnn.schema import GRAPH
 from pipeline.config.load import ConfigSource
 from pipeline.features.dataset import Dataset
-from pipeline.features.encoders import Numbers
+from pipeline.features.encoders import Encoder, Numbers
 from pipeline.job import Job, Result, perform
 from pipeline.stages.dataset import prepare
 from pipeline.tables.values import SPLITS
@@ -35,6 +35,12 @@ def _classes(dataset: Dataset) -> dict[str, int]:
     )
     counts = values.sum(axis=0) if values.ndim == 2 else np.bincount(values, minlength=len(labels.names))
     return dict(zip(labels.names, counts.tolist(), strict=True))
+
+
+def _encoding(encoder: Encoder) -> str:
+    if isinstance(encoder, Numbers):
+        return encoder.method
+    return "hashed" if encoder.hashed else "one-hot"
 
 
 def _inspect(job: Job) -> None:
@@ -66,11 +72,7 @@ def _inspect(job: Job) -> None:
             {
                 "name": encoder.name,
                 "kind": encoder.kind,
-                "encoding": encoder.method
-                if isinstance(encoder, Numbers)
-                else "hashed"
-                if encoder.hashed
-                else "one-hot",
+                "encoding": _encoding(encoder),
                 "width": encoder.width,
                 "imputed": view.features.facts["imputed"].get(encoder.name, 0),
             }

@@ -15,7 +15,7 @@ from dask.callbacks import Callback
 from dask.system import CPU_COUNT
 
 from pipeline import progress
-from pipeline.config.job import ClusterConfig
+from pipeline.config.operation import ClusterConfig
 from pipeline.errors import RunError
 from pipeline.launch.cluster import Cluster
 from pipeline.launch.shipping import pack, unpack

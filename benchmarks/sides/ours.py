@@ -12,7 +12,8 @@ from pipeline.models.fitting import Fit
 from pipeline.models.saved import SavedModel, save_model
 from pipeline.models.scoring import score_nodes
 from pipeline.models.specs import describe_model
-from pipeline.stages.fit import fit, measure
+from pipeline.stages.fit import fit
+from pipeline.stages.measure import measure
 
 
 def run(case, _):

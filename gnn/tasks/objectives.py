@@ -12,10 +12,9 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from gnn.options import Metric, Options
+from gnn.options import LOWER_IS_BETTER, Metric, Options
 from gnn.tasks import metrics
 
-LOWER_IS_BETTER = ("loss", "rmse", "mae")
 _SKEWED = 10  # times as many rows in the commonest class as in the rarest
 
 

@@ -14,8 +14,8 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
 from gnn.options import Options
-from pipeline.config.graph import Feature, Table
 from pipeline.config.job import Config
+from pipeline.config.tables import Feature, Table
 
 _INTRODUCTION = """\
 # The config

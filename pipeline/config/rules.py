@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from gnn.schema import Relation
-from pipeline.config.graph import EdgeTable
+from pipeline.config.tables import EdgeTable
 from pipeline.errors import suggest
 
 if TYPE_CHECKING:

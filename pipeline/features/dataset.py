@@ -10,8 +10,8 @@ import pyarrow as pa
 from gnn.hashing import lowest
 from gnn.options import Options
 from gnn.schema import GRAPH, Relation
-from pipeline.config.graph import Table
 from pipeline.config.job import Config
+from pipeline.config.tables import Table
 from pipeline.errors import UserError
 from pipeline.features.encoders import Encoder, fit_encoder, stored_features
 from pipeline.features.examples import (

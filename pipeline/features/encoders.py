@@ -10,7 +10,7 @@ from pydantic import Field
 
 from gnn.hashing import draw
 from gnn.options import Options
-from pipeline.config.graph import Feature, Normalization
+from pipeline.config.tables import Feature, Normalization
 from pipeline.errors import UserError
 from pipeline.ingestion.ids import fingerprints
 from pipeline.ingestion.plan import FEATURE

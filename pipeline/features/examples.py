@@ -10,7 +10,7 @@ import pyarrow as pa
 from gnn.graph import row_ranges
 from gnn.hashing import draw
 from gnn.schema import Relation, membership
-from pipeline.config.job import TaskConfig
+from pipeline.config.task import TaskConfig
 from pipeline.errors import UserError
 from pipeline.features.splits import NONE, assign_splits, pair_keys
 from pipeline.store.graph_store import Store

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from gnn.hashing import draw
-from pipeline.config.job import TaskConfig
+from pipeline.config.task import TaskConfig
 from pipeline.errors import UserError
 from pipeline.features.examples import Rows, times_of
 from pipeline.features.splits import NONE, assign_splits
@@ -16,10 +16,9 @@ from pipeline.ingestion.plan import answer_fields
 from pipeline.ingestion.scan import set_aside
 from pipeline.store.graph_store import Store
 from pipeline.tables.blocks import Cutting
-from pipeline.tables.fields import Field, convert_batch, empty_table, label_type, settle_fields
-from pipeline.tables.files import find_files
+from pipeline.tables.converting import convert_batch, empty_table, open_table
+from pipeline.tables.fields import Field, label_type
 from pipeline.tables.piece import BadRow
-from pipeline.tables.reader import open_pieces, read_batches
 
 log = logging.getLogger("graphmill")
 _CHUNK_BYTES = 1 << 24
@@ -32,27 +31,25 @@ def _read(store: Store, node_type: str, task: TaskConfig, folder: Path) -> tuple
     fields = [Field("id", table.id, "id"), *answer_fields(task)]
     if table.time is not None:
         fields.append(Field("time", table.time, "moment", table.time_format))
-    wanted, cutting = [field.column for field in fields], Cutting(_CHUNK_BYTES, folder / "scratch")
-    pieces = [piece for file in find_files(table.path) for piece in open_pieces(file, table, wanted, cutting)]
-    fields, skipped = settle_fields(fields, pieces), 0
+    fields, batches = open_table(table, fields, Cutting(_CHUNK_BYTES, folder / "scratch"))
+    skipped = 0
     parts = [empty_table(fields, table).set_column(0, "id", pa.array([], pa.int32()))]
-    for piece in pieces:
-        for batch in read_batches(piece, wanted):
-            nodes = store.find(node_type, batch.columns[0])
-            unknown = np.flatnonzero(nodes < 0)
-            ids = batch.columns[0].take(unknown).to_pylist()
-            strangers = [
-                BadRow(int(row), str(table.id), str(value), "is not a node of the graph")
-                for row, value in zip(batch.rows[unknown], ids, strict=True)
-            ]
-            columns = [column.filter(nodes >= 0) for column in (pa.array(nodes), *batch.columns[1:])]
-            known = replace(
-                batch, columns=columns, rows=batch.rows[nodes >= 0], unreadable=batch.unreadable + strangers
-            )
-            good, bad = convert_batch(known, piece, fields, table)
-            set_aside(bad, piece, folder, f"labels-{len(parts):06}")
-            parts.append(good.set_column(0, "id", good["id"].cast(pa.int32())))
-            skipped += len(bad)
+    for piece, batch in batches:
+        nodes = store.find(node_type, batch.columns[0])
+        unknown = np.flatnonzero(nodes < 0)
+        ids = batch.columns[0].take(unknown).to_pylist()
+        strangers = [
+            BadRow(int(row), str(table.id), str(value), "is not a node of the graph")
+            for row, value in zip(batch.rows[unknown], ids, strict=True)
+        ]
+        columns = [column.filter(nodes >= 0) for column in (pa.array(nodes), *batch.columns[1:])]
+        known = replace(
+            batch, columns=columns, rows=batch.rows[nodes >= 0], unreadable=batch.unreadable + strangers
+        )
+        good, bad = convert_batch(known, piece, fields, table)
+        set_aside(bad, piece, folder, f"labels-{len(parts):06}")
+        parts.append(good.set_column(0, "id", good["id"].cast(pa.int32())))
+        skipped += len(bad)
     if skipped:
         log.warning(
             f"{skipped:,} bad rows of the labels were set aside in {folder.with_suffix('') / 'set_aside'}"

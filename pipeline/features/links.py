@@ -4,7 +4,7 @@ import numpy as np
 
 from gnn.hashing import mix
 from gnn.schema import Relation
-from pipeline.config.job import TaskConfig
+from pipeline.config.task import TaskConfig
 from pipeline.errors import UserError
 from pipeline.features.examples import NEVER, EdgeBlock, Rows, edge_blocks, times_of
 from pipeline.features.splits import NONE, TRAIN, assign_splits, split_by_time

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gnn.hashing import draw, mix, salt, unit
-from pipeline.config.job import Dates, TaskConfig, microseconds
+from pipeline.config.task import Dates, TaskConfig, microseconds
 from pipeline.errors import UserError
 
 NONE, TRAIN, VAL, TEST = -1, 0, 1, 2

@@ -94,13 +94,9 @@ def _twin(store: Store, relation: Relation) -> Relation | None:
     facts = store.relations[relation]
     if facts["reverse_of"]:
         return Relation(*facts["reverse_of"])
-    return (
-        relation
-        if facts["undirected"]
-        else relation.reversed()
-        if relation.reversed() in store.relations
-        else None
-    )
+    if facts["undirected"]:
+        return relation
+    return relation.reversed() if relation.reversed() in store.relations else None
 
 
 def write_timelines(store: Store, workers: Workers, root: Path) -> int:

@@ -13,7 +13,8 @@ from pipeline.ingestion.nodes import NodeSet
 from pipeline.ingestion.plan import Plan
 from pipeline.ingestion.reading import Opened, open_source, read_edges, read_nodes
 from pipeline.ingestion.relations import Numbering, sort_relations
-from pipeline.tables.fields import empty_table, label_type
+from pipeline.tables.converting import empty_table
+from pipeline.tables.fields import label_type
 from pipeline.tables.files import without_secrets
 from pipeline.tables.values import TEXT
 from pipeline.workers import Workers

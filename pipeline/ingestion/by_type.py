@@ -12,14 +12,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.config.graph import EVERY, Column, EdgeTable, NodeTable, Table
+from pipeline.config.tables import EVERY, Column, EdgeTable, NodeTable, Table
 from pipeline.errors import UserError, suggest
 from pipeline.ingestion.id_index import IdIndex
 from pipeline.ingestion.ids import fingerprints
 from pipeline.ingestion.kept import Spilled, columns_in, is_growing, open_files, spill_rows
 from pipeline.store.artifact import Artifact, fingerprint, publish
 from pipeline.store.shards import read_table
-from pipeline.tables.fields import refuse_bad_rows
+from pipeline.tables.converting import refuse_bad_rows
 from pipeline.tables.files import File, find_files, without_secrets
 from pipeline.tables.piece import BadRow, Batch, Piece, fold
 from pipeline.tables.reader import read_batches

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pipeline.config.graph import Column, Table
+from pipeline.config.tables import Column, Table
 from pipeline.errors import UserError
 from pipeline.store.artifact import fingerprint, publish
 from pipeline.store.shards import read_table, write_table

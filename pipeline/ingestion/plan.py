@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gnn.schema import GRAPH, Relation, membership
-from pipeline.config.graph import Column, EdgeTable, GraphTable, NodeTable, Table
-from pipeline.config.job import Config, TaskConfig
+from pipeline.config.job import Config
+from pipeline.config.tables import Column, EdgeTable, GraphTable, NodeTable, Table
+from pipeline.config.task import TaskConfig
 from pipeline.ingestion.by_type import Part
 from pipeline.ingestion.kept import is_growing
 from pipeline.store.artifact import fingerprint

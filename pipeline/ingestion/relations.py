@@ -15,7 +15,7 @@ from pipeline.ingestion.scan import Chunk, Scan
 from pipeline.store.arrays import map_array
 from pipeline.store.shards import read_table
 from pipeline.store.sorting import Run
-from pipeline.tables.fields import empty_table
+from pipeline.tables.converting import empty_table
 from pipeline.tables.files import without_secrets
 from pipeline.workers import Workers
 

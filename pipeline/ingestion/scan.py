@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.config.graph import Table
+from pipeline.config.tables import Table
 from pipeline.ingestion.digests import digests
 from pipeline.ingestion.id_index import IdIndex
 from pipeline.ingestion.ids import Fingerprints, fingerprints
 from pipeline.store.shards import read_table, write_table
-from pipeline.tables.fields import Field, convert_batch
+from pipeline.tables.converting import convert_batch
+from pipeline.tables.fields import Field
 from pipeline.tables.piece import BadRow, Piece
 from pipeline.tables.reader import read_batches
 

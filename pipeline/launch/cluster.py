@@ -14,7 +14,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from pipeline.config.job import ClusterConfig
+from pipeline.config.operation import ClusterConfig
 from pipeline.errors import UserError
 from pipeline.launch.child import Host
 from pipeline.machine import machine_memory

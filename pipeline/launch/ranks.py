@@ -13,7 +13,7 @@ from dask.system import CPU_COUNT
 
 from gnn.distributed import Ranks
 from gnn.options import TrainOptions
-from pipeline.config.job import ClusterConfig
+from pipeline.config.operation import ClusterConfig
 from pipeline.errors import RunError, UserError
 from pipeline.launch.children import Children, LostError
 from pipeline.launch.cluster import Cluster

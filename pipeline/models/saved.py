@@ -114,8 +114,8 @@ class SavedModel:
 
     @property
     def record(self) -> dict[str, Any]:
-        """What its data was like, and how well it did."""
-        return json.loads((self.folder / RECORD).read_bytes()) if (self.folder / RECORD).exists() else {}
+        """Of a registered model: what its data was like, and how well it did."""
+        return json.loads((self.folder / RECORD).read_bytes())
 
     def load(self) -> Model:
         model = Model(self.card.spec)

@@ -14,7 +14,7 @@ _MOST = 1 << 18
 
 
 def _read(folder: Path) -> np.ndarray:
-    return np.fromfile(folder / SEEN, "<i8") if (folder / SEEN).exists() else np.empty(0, np.int64)
+    return np.fromfile(folder / SEEN, "<i8")
 
 
 def write_seen(folder: Path, keys: np.ndarray, parent: Path | None) -> None:

@@ -11,10 +11,10 @@ from gnn.hop import States
 from gnn.infer import Neighbourhoods, Source, whole_tables
 from gnn.placement import place
 from gnn.sampling.sampler import CPU
-from pipeline.config.job import ClusterConfig
+from pipeline.config.operation import ClusterConfig
 from pipeline.errors import UserError
 from pipeline.launch.ranks import Launcher
-from pipeline.models.predictions import Predictor, find_all, node_moments, pair_inputs
+from pipeline.models.predictor import Predictor, example_inputs, find_all
 from pipeline.models.saved import SavedModel, model_graph
 from pipeline.models.scoring import are_few, score_nodes
 from pipeline.store.graph_store import Store
@@ -43,10 +43,7 @@ class Scorer:
             for name, column in zip(spec.ends, ids, strict=True)
         ]
         as_of = view.latest if times is None or not spec.recall else _moments(_column(times))
-        if len(nodes) == 1:
-            inputs, moments = None, node_moments(view.store, spec.ends[0], nodes[0], as_of)
-        else:
-            inputs, moments = pair_inputs(spec, view, nodes, as_of)
+        inputs, moments = example_inputs(spec, view, nodes, as_of)
         source: Source = partial(self._near.states, embeddings=self.embeddings)
         if not spec.recall and not are_few(spec, view.store, sum(map(len, nodes))):
             source = whole_tables(self._all_states)

@@ -10,8 +10,9 @@ from gnn.options import ROUTES, ModelOptions
 from gnn.schema import Relation, Schema
 from gnn.spectrum import largest_eigenvalue
 from gnn.tasks.objectives import Classification, Multilabel, Objective, Ranking, Regression
-from pipeline.config.job import Config, TaskConfig
+from pipeline.config.job import Config
 from pipeline.config.rules import unfit_metric
+from pipeline.config.task import TaskConfig
 from pipeline.errors import UserError, suggest
 from pipeline.features.dataset import Dataset, Encoding
 from pipeline.features.labels import Labels

@@ -1,1 +1,1 @@
-"""Getting started: the demo, a config from one's own tables, and graphs from other formats."""
+"""Getting started: the demo, a config from one's own tables, and the doctor."""

@@ -11,7 +11,8 @@ from pipeline.config.job import Config
 from pipeline.features.splits import TRAIN, assign_splits
 from pipeline.partitioning.assign import assign
 from pipeline.partitioning.measure import measure_partitions, write_degrees
-from pipeline.partitioning.renumber import move_edges, move_nodes
+from pipeline.partitioning.move_edges import move_edges
+from pipeline.partitioning.move_nodes import move_nodes
 from pipeline.store.artifact import Artifact
 from pipeline.store.ingested import GraphArtifact, Ingested
 from pipeline.store.shards import read_table

@@ -12,8 +12,8 @@ from pathlib import Path
 from cronsim import CronSim
 from ruamel.yaml import YAML
 
-from pipeline.config.job import ScheduleConfig
 from pipeline.config.load import load_config
+from pipeline.config.operation import ScheduleConfig
 from pipeline.errors import UserError, suggest
 
 Files = dict[str, str]

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn.tasks.objectives import LOWER_IS_BETTER, Regression, evaluate, lead
+from gnn.options import LOWER_IS_BETTER
+from gnn.tasks.objectives import Regression, evaluate, lead
 from pipeline.errors import UserError
 from pipeline.features.dataset import Dataset
 from pipeline.features.matrices import View
@@ -16,7 +17,7 @@ from pipeline.models.saved import SavedModel
 from pipeline.models.scoring import exact_source
 from pipeline.models.seen import never_seen
 from pipeline.models.warm import origins
-from pipeline.stages.fit import judged
+from pipeline.stages.measure import judged
 from pipeline.stages.predict import check_task
 
 _NEVER = -30.0  # the logit of a class that a model doesn't know
@@ -72,7 +73,7 @@ def judge(
     # A champion whose outputs are no longer finite has no score, and loses.
     is_sound = np.isfinite(before["loss"])
     gain = sign * (after[metric] - before[metric]) if is_sound else np.inf
-    skill, usual = lead(objective, new, labels)[metric], champion.record.get("lead", {}).get(metric, 0)
+    skill, usual = lead(objective, new, labels)[metric], champion.record["lead"].get(metric, 0)
     figures = {
         "metric": metric,
         "rows": len(rows),

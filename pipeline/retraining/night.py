@@ -4,25 +4,26 @@ import gc
 import logging
 from typing import Any
 
-from filelock import Timeout
 from mlflow import MlflowClient
 
-from pipeline.errors import RunError, UserError
+from pipeline.errors import UserError
 from pipeline.features.dataset import Dataset
 from pipeline.features.matrices import View
 from pipeline.job import Job
 from pipeline.models.publishing import read_marker
 from pipeline.models.saved import SavedModel
+from pipeline.reporting.distributions import distance
 from pipeline.retraining.gate import judge
-from pipeline.retraining.profile import DRIFTED, Profile, breakages, distance, drift, profile_data
+from pipeline.retraining.profile import DRIFTED, Profile, breakages, drift, profile_data
 from pipeline.retraining.retention import prune
 from pipeline.stages.dataset import prepare
-from pipeline.stages.predict import check_outputs, outputs_of, predict, registered_model
+from pipeline.stages.predict import check_outputs, outputs_of, predict
+from pipeline.stages.registered import open_version, registered_model
 from pipeline.stages.report import write_report
 from pipeline.stages.train import job_name, train
 from pipeline.store.artifact import fingerprint
 from pipeline.store.current import current, point
-from pipeline.store.files import lock_for
+from pipeline.store.files import only_one
 from pipeline.store.graph_store import Store
 from pipeline.tracking import registry
 from pipeline.tracking.client import connect
@@ -35,14 +36,15 @@ class _Night:
         self.job, self.client, self.store, self.name = job, client, store, job.config.name
 
     def _open(self, number: int | str) -> SavedModel:
-        version, config = self.client.get_model_version(self.name, str(number)), self.job.config
-        return SavedModel.open(registry.fetch(self.client, config.root, version), [config.model.kind])
+        return open_version(
+            self.client, self.job.config, self.client.get_model_version(self.name, str(number))
+        )
 
     def _check_feed(self, profile: Profile) -> None:
         """Against the last data that was trained on."""
         [newest] = registry.versions_with(self.client, self.name, most=1)
-        before = self._open(newest.version).record.get("profile")
-        if before and (broken := list(breakages(before, profile, self.job.config.retrain.max_loss))):
+        before = open_version(self.client, self.job.config, newest).record["profile"]
+        if broken := list(breakages(before, profile, self.job.config.retrain.max_loss)):
             raise UserError(
                 f"The feed looks broken: {'; '.join(broken)}. Nothing was replaced.\n"
                 "If the change is real, run once with retrain.max_loss=1."
@@ -72,7 +74,7 @@ class _Night:
         log.info(gate["reason"])
         if status == "kept":  # beside the champion, they would pass for its own
             job.result.pop("metrics", None)
-        moved = drift(champion.record["profile"], profile) if champion.record else {}
+        moved = drift(champion.record["profile"], profile)
         return {"status": status, "challenger": challenger, "previous": number, "gate": gate, "drift": moved}
 
     def decide(self) -> dict[str, Any]:
@@ -130,10 +132,7 @@ def retrain(job: Job) -> None:
     config = job.config
     if config.graph.keep_rows is None:
         job.config = config.model_copy(update={"graph": config.graph.model_copy(update={"keep_rows": True})})
-    try:
-        lock = lock_for(config.root / f"retrain-{fingerprint(config.name)}").acquire(timeout=0)
-    except Timeout:
-        raise RunError(f"Another `retrain` of {config.name} is running in this workdir.") from None
+    lock = only_one(config.root / f"retrain-{fingerprint(config.name)}", f"`retrain` of {config.name}")
     with lock, connect(config) as client:
         night = _Night(job, client, job.partition())
         check_outputs(job.config, night.store)

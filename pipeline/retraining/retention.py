@@ -57,7 +57,7 @@ def prune(root: Path, name: str, keep: int, protected: Collection[str]) -> int:
     manifests = _manifests(root)
     stores = {path: manifest["facts"] for path, manifest in manifests.items() if path.parent.name == "stores"}
     own = sorted(
-        (path for path in stores if stores[path].get("name") == name), key=lambda path: -stores[path]["made"]
+        (path for path in stores if stores[path]["name"] == name), key=lambda path: -stores[path]["made"]
     )
     gone = [path for path in own[keep:] if path.name not in protected and _remove(path)]
     remaining = {path.name: facts for path, facts in stores.items() if path not in gone}

@@ -15,16 +15,16 @@ from zoneinfo import ZoneInfo
 
 import requests
 from cronsim import CronSim
-from filelock import Timeout
 
-from pipeline.config.job import Config, ScheduleConfig
+from pipeline.config.job import Config
 from pipeline.config.load import ConfigSource, load_config
+from pipeline.config.operation import ScheduleConfig
 from pipeline.errors import RunError, UserError
 from pipeline.launch.child import Parent
 from pipeline.launch.children import Children
 from pipeline.launch.hosting import Child
 from pipeline.store.artifact import fingerprint
-from pipeline.store.files import commit, committed, lock_for
+from pipeline.store.files import commit, committed, only_one
 
 log = logging.getLogger("graphmill")
 Entry = dict[str, Any]
@@ -148,9 +148,5 @@ def schedule(config: ConfigSource, *overrides: str, runs: int | None = None) -> 
     """Retrain whenever `schedule.cron` says so: for ever, or that many times."""
     loaded = load_config(config, overrides)
     run = partial(_run_apart, config, overrides, loaded.schedule.timeout.total_seconds())
-    try:
-        lock = lock_for(_path(loaded)).acquire(timeout=0)
-    except Timeout:
-        raise RunError(f"Another `schedule` of {loaded.name} is running in this workdir.") from None
-    with lock:
+    with only_one(_path(loaded), f"`schedule` of {loaded.name}"):
         return {"runs": serve(loaded, run, Clock(), runs)}

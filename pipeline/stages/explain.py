@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from gnn.occlusion import Edge, Occlusion
 from gnn.schema import GRAPH, Relation
-from pipeline.config.job import microseconds
 from pipeline.errors import UserError
 from pipeline.job import Job
-from pipeline.models.predictions import find_all, node_moments, pair_inputs
+from pipeline.models.predictor import example_inputs, find_all
 from pipeline.models.saved import SavedModel, make_importable, model_graph
 from pipeline.reporting.neighbourhood import draw_explanation
-from pipeline.stages.predict import check_task, registered_model
+from pipeline.stages.predict import check_task
+from pipeline.stages.registered import registered_model
 from pipeline.store.artifact import fingerprint
 from pipeline.store.files import commit
 from pipeline.store.graph_store import Store
@@ -63,20 +63,14 @@ def explain(job: Job, ids: Sequence[object], model: str | None, top: int) -> Non
             f"This {spec.level} task's examples are named by {('one id', 'two ids')[len(spec.ends) - 1]}."
         )
     with job.stage("explain"):
-        view = saved.view(store, job.workers)
+        as_of = job.config.predict.moment
+        view = saved.view(store, job.workers, as_of)
         nodes = [
             find_all(store, name, pa.array([str(one)], pa.large_string()), "The command")
             for name, one in zip(spec.ends, ids, strict=True)
         ]
-        as_of = (
-            view.latest
-            if view.latest is None or not job.config.predict.as_of
-            else microseconds(job.config.predict.as_of)
-        )
-        if len(nodes) == 1:
-            inputs, times = None, node_moments(store, spec.ends[0], nodes[0], as_of)
-        else:
-            inputs, times = pair_inputs(spec, view, nodes, as_of)
+        moment = view.latest if as_of is None or not spec.recall else as_of
+        inputs, times = example_inputs(spec, view, nodes, moment)
         occlusion = Occlusion(saved.load(), model_graph(spec, view), nodes, inputs, times)
         (predicted, chances), labels = spec.objective.decode(occlusion.outputs), saved.card.encoding.labels
         # What speaks for a class comes first. For a number, the direction is no merit.

@@ -1,4 +1,4 @@
-"""The model artifact, and its metrics."""
+"""The model artifact."""
 
 import json
 import logging
@@ -9,36 +9,24 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from gnn.examples import Examples
-from gnn.infer import Judged, Source, judge
-from gnn.model import Model
-from gnn.tasks.objectives import evaluate, lead
-from gnn.train import History, evaluation_batches, settle
+from gnn.train import History, settle
 from pipeline import progress
 from pipeline.config.job import Config
-from pipeline.errors import RunError, UserError
+from pipeline.errors import UserError
 from pipeline.features.dataset import Dataset
 from pipeline.features.matrices import View
-from pipeline.features.subgraph import bare_graph
 from pipeline.launch.ranks import Launcher
-from pipeline.machine import spare_memory
-from pipeline.models.fitting import Fit, load_checkpoint, save_checkpoint, split_examples
+from pipeline.models.fitting import Fit, load_checkpoint, save_checkpoint
 from pipeline.models.saved import SavedModel, make_importable, save_model, shardable_bytes
-from pipeline.models.scoring import exact_source
 from pipeline.models.seen import write_seen
 from pipeline.models.specs import describe_model, model_options
 from pipeline.models.warm import warm_weights
-from pipeline.reporting.diagnostics import diagnose
 from pipeline.store.artifact import fingerprint, publish
 from pipeline.store.files import checksum, committed
-from pipeline.store.graph_store import Store
 
 log = logging.getLogger("graphmill")
 HISTORY = "history.json"
 Epochs = list[dict[str, float]]
-_EVALUATION_ROWS = 1 << 16
 _QUIET_SECONDS = 10
 _WARM_RATE = 1 / 3
 
@@ -147,48 +135,3 @@ def fit(
 
 def history_of(model: Path) -> dict[str, Any]:
     return json.loads((model / HISTORY).read_bytes())
-
-
-def judged(model: Model, source: Source, examples: Examples, store: Store) -> Judged:
-    """Two models get the same rows in the same order, and the same negatives."""
-    links = bare_graph(store if model.spec.level == "link" else store.outline())
-    return judge(model, source, evaluation_batches(model.spec, examples, links, _EVALUATION_ROWS))
-
-
-def measure(
-    config: Config,
-    saved: SavedModel,
-    dataset: Dataset,
-    view: View,
-    launcher: Launcher,
-    is_final: bool = False,
-) -> dict[str, Any]:
-    """`metrics` by split, as `predict` scores, and the `lead` over a constant on the validation rows.
-
-    A model that `is_final` also gets the report's `diagnostics`.
-    """
-
-    def build(folder: Path) -> dict[str, Any]:
-        model, source = exact_source(saved, view, config.predict.embeddings, launcher)
-        facts: dict[str, Any] = {"metrics": {}, "lead": {}, "store": view.store.artifact.name}
-        last = None
-        for split in ("val", "test"):
-            if len(examples := split_examples(model.spec, dataset, view, split)):
-                found = judged(model, source, examples, view.store)
-                facts["metrics"][split] = evaluate(model.spec.objective, found.outputs, found.labels)
-                if not np.isfinite(list(facts["metrics"][split].values())).all():
-                    raise RunError(f"The model's {split} metrics are not finite. Nothing was registered.")
-                facts["lead"] |= (
-                    lead(model.spec.objective, found.outputs, found.labels) if split == "val" else {}
-                )
-                last = split, examples, found
-        if last and is_final:
-            # On a cluster, this process may have no room for the graph.
-            has_graph = launcher.cluster is None or view.nbytes < spare_memory()
-            arguments = config, model, saved.card.encoding.labels, view, last[1], last[2], has_graph
-            facts["diagnostics"] = {"split": last[0]} | diagnose(*arguments)
-        return facts
-
-    return publish(
-        config.root / "metrics" / fingerprint(saved.name, dataset.artifact.name, is_final), build
-    ).facts

@@ -10,23 +10,21 @@ import pyarrow as pa
 
 from gnn.infer import whole_tables
 from gnn.schema import Relation
-from pipeline.config.job import Config, microseconds
+from pipeline.config.job import Config
 from pipeline.errors import UserError
 from pipeline.features.subgraph import bare_graph, snapshot
 from pipeline.job import Job
 from pipeline.models import predictions
-from pipeline.models.predictions import Predictor
+from pipeline.models.predictor import Predictor
 from pipeline.models.publishing import check_replaceable, publish_table, write_parts
 from pipeline.models.saved import SavedModel
 from pipeline.models.scoring import are_few, score_examples, score_nodes
-from pipeline.retraining.profile import Sample
+from pipeline.reporting.distributions import Sample
 from pipeline.store.artifact import fingerprint
 from pipeline.store.graph_store import Store
 from pipeline.store.remote import is_url
 from pipeline.tables.files import find_files
 from pipeline.tables.times import iso
-from pipeline.tracking import registry
-from pipeline.tracking.client import connect
 
 DEFAULT_TOP_K = 10
 
@@ -59,15 +57,6 @@ def check_outputs(config: Config, store: Store) -> None:
         predictions.check_top_links(store, config.target, config.model.scorer)
 
 
-def registered_model(job: Job, uri: str | None = None) -> SavedModel:
-    """By default the champion. It becomes the result's `model`."""
-    config = job.config
-    with connect(config) as client:
-        version = registry.resolve(client, uri or f"models:/{config.name}@{registry.CHAMPION}")
-        job.result["model"] = registry.describe(client, version)
-        return SavedModel.open(registry.fetch(client, config.root, version), [config.model.kind])
-
-
 def check_task(config: Config, saved: SavedModel) -> None:
     spec = saved.card.spec
     if (spec.level, spec.target) != (config.task.level, config.target):
@@ -93,7 +82,7 @@ def _predict(job: Job, store: Store, saved: SavedModel) -> dict[str, dict[str, A
     spec, settings = saved.card.spec, config.predict
     check_task(config, saved)
     check_outputs(config, store)
-    as_of = microseconds(settings.as_of) if settings.as_of else None
+    as_of = settings.moment
     view = saved.view(store, job.workers, as_of)
     # Examples that are dated themselves are seen at their own times, unless `as_of` is earlier.
     by_example = bool(spec.recall) and (

@@ -16,7 +16,9 @@ from pipeline.models.saved import SavedModel
 from pipeline.models.specs import model_options
 from pipeline.retraining.profile import profile_data
 from pipeline.stages.dataset import dataset_settings, prepare
-from pipeline.stages.fit import fit, history_of, measure, model_path, training_settings
+from pipeline.stages.fit import fit, history_of, model_path, training_settings
+from pipeline.stages.measure import measure
+from pipeline.stages.registered import open_version
 from pipeline.store.artifact import fingerprint
 from pipeline.store.files import lock_for
 from pipeline.store.graph_store import Store
@@ -105,7 +107,7 @@ def train(job: Job, dataset: Dataset, view: View, parent: tuple[int, SavedModel]
                 finish = partial(_finish, job, run, tags, saved, dataset, store, record, folds)
                 version = patiently(client, config.cluster.timeout.total_seconds(), finish)
         # The registered files, so that what scores is what users will get.
-        saved = SavedModel.open(registry.fetch(client, config.root, version), [config.model.kind])
+        saved = open_version(client, config, version)
         job.result |= {
             "metrics": saved.record["metrics"] | folds,
             "model": registry.describe(client, version),

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gnn.schema import Relation
-from pipeline.config.graph import EVERY, Dated, EdgeTable, NodeTable, Table
 from pipeline.config.job import Config
 from pipeline.config.load import validate
+from pipeline.config.tables import EVERY, Dated, EdgeTable, NodeTable, Table
 from pipeline.errors import UserError
 from pipeline.ingestion.by_type import EdgePart, Key, NodePart, TypesById, divide
 from pipeline.ingestion.plan import Kinds

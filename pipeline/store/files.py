@@ -2,11 +2,13 @@
 
 import os
 import uuid
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import xxhash
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
+from pipeline.errors import RunError
 from pipeline.store.remote import Remote
 
 
@@ -28,6 +30,14 @@ def lock_for(path: Path) -> FileLock:
     folder = path.parent / ".locks"
     folder.mkdir(parents=True, exist_ok=True)
     return FileLock(folder / path.name)
+
+
+def only_one(path: Path, what: str) -> AbstractContextManager[object]:
+    """That lock, taken now or refused."""
+    try:
+        return lock_for(path).acquire(timeout=0)
+    except Timeout:
+        raise RunError(f"Another {what} is running in this workdir.") from None
 
 
 def write_whole(path: Path, data: bytes) -> None:

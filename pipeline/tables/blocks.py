@@ -46,6 +46,14 @@ def not_text(file: File, encoding: str) -> UserError:
     )
 
 
+def as_text(data: bytes, file: File) -> pa.Array:
+    """A block as an array of one string."""
+    try:
+        return pa.array([data], pa.large_binary()).cast(pa.large_string())
+    except pa.ArrowInvalid as error:
+        raise not_text(file, "utf-8") from error
+
+
 @contextmanager
 def open_text(file: File, encoding: str) -> Iterator[IO[bytes]]:
     """The file's content as UTF-8."""

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from numba import njit
 from pyarrow import csv
 
-from pipeline.config.graph import Column, Table
-from pipeline.tables.blocks import Block, Cutting, cut_blocks, not_text
+from pipeline.config.tables import Column, Table
+from pipeline.tables.blocks import Block, Cutting, as_text, cut_blocks
 from pipeline.tables.dialect import MARKS, SPACES, Dialect, comment_pattern, find_dialect
 from pipeline.tables.files import File
 from pipeline.tables.piece import BadRow, Batch, fold
@@ -34,10 +34,7 @@ class DelimitedPiece:
         data, delimiter = self.block.read(), self.dialect.delimiter
         if not data:
             return
-        try:
-            pa.array([data], pa.large_binary()).cast(pa.large_string())
-        except pa.ArrowInvalid as error:
-            raise not_text(self.file, "utf-8") from error
+        as_text(data, self.file)  # refuses other bytes
         columns, ragged = self._parse(
             _single_spaces(np.frombuffer(data, np.uint8)).data if delimiter == SPACES else data
         )

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pipeline.config.graph import Column, Table
+from pipeline.config.tables import Column, Table
 from pipeline.errors import UserError
 from pipeline.tables.blocks import read_head
 from pipeline.tables.files import File

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from pipeline.config.graph import Table
+from pipeline.config.tables import Table
 from pipeline.errors import UserError
-from pipeline.tables.blocks import Block, Cutting, cut_blocks, not_text, read_head
+from pipeline.tables.blocks import Block, Cutting, as_text, cut_blocks, read_head
 from pipeline.tables.files import File
 from pipeline.tables.piece import Batch
 
@@ -32,10 +32,7 @@ class JsonPiece:
         return list(self.lists)
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
-        try:
-            text = pa.array([self.block.read()], pa.large_binary()).cast(pa.large_string())
-        except pa.ArrowInvalid as error:
-            raise not_text(self.file, "utf-8") from error
+        text = as_text(self.block.read(), self.file)
         lines = pc.ascii_trim_whitespace(pc.split_pattern(text, "\n").values)
         rows = np.flatnonzero(pc.not_equal(lines, "")) + self.block.first_row
         if not len(rows):

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
-from pipeline.config.graph import Column
+from pipeline.config.tables import Column
 from pipeline.errors import UserError, suggest
 from pipeline.tables.files import File
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from pipeline.config.graph import Column, Table
+from pipeline.config.tables import Column, Table
 from pipeline.errors import UserError
 from pipeline.tables.blocks import Cutting
 from pipeline.tables.columnar import arrow_pieces, matrix_pieces, parquet_pieces

@@ -19,6 +19,7 @@ from typing import Any
 from mlflow import MlflowClient
 from sqlalchemy import make_url
 
+from gnn.options import LOWER_IS_BETTER
 from pipeline.config.load import ConfigSource, load_config
 from pipeline.errors import UserError, suggest
 from pipeline.tables.files import without_secrets
@@ -133,7 +134,7 @@ def list_models(
         metric, holds, limit = _known_metric(parsed[1], found), _COMPARISONS[parsed[2]], float(parsed[3])
         chosen = [one for one in chosen if metric in one["metrics"] and holds(one["metrics"][metric], limit)]
     if sort:
-        sign = 1 if _known_metric(sort, found).endswith(("loss", "rmse", "mae")) else -1
+        sign = 1 if _known_metric(sort, found).endswith(LOWER_IS_BETTER) else -1
         chosen.sort(key=lambda one: sign * one["metrics"].get(sort, sign * float("inf")))
     return {"versions": chosen}
 

@@ -14,6 +14,7 @@ from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType, Array
 
+from gnn.model import ModelSpec
 from pipeline.models.saved import CARD, RECORD, WEIGHTS, SavedModel
 from pipeline.models.seen import SEEN
 from pipeline.store.graph_store import Store
@@ -27,9 +28,9 @@ def _requirements() -> list[str]:
     return [f"{name}=={version(name).split('+')[0]}" for name in (*names, "distributed", "aiohttp")]
 
 
-def _signature(saved: SavedModel, ends: list[str]) -> ModelSignature:
+def _signature(spec: ModelSpec) -> ModelSignature:
     # An id, a time or a label may be a number or text.
-    spec, ids = saved.card.spec, [ColSpec(AnyType(), name) for name in ends]
+    ids = [ColSpec(AnyType(), name) for name in spec.id_columns]
     inputs = ids + [ColSpec(AnyType(), "time", required=False)] * bool(spec.recall)
     outputs = [*ids, ColSpec(AnyType(), "prediction")]
     outputs += [ColSpec(Array(DataType.double), "probabilities")] * (
@@ -52,7 +53,6 @@ def log_pyfunc(
 ) -> None:
     """`example` has the nodes of a few examples."""
     spec = saved.card.spec
-    ends = ["id"] if len(spec.ends) == 1 else ["src", "dst"]
     ids = [
         store.ids(node_type, nodes).to_pylist() for node_type, nodes in zip(spec.ends, example.T, strict=True)
     ]
@@ -72,8 +72,8 @@ def log_pyfunc(
                 "trained_on": shown(store.artifact.path),
                 "name": name,
             },
-            signature=_signature(saved, ends),
-            input_example=pd.DataFrame(dict(zip(ends, ids, strict=True))),
+            signature=_signature(saved.card.spec),
+            input_example=pd.DataFrame(dict(zip(spec.id_columns, ids, strict=True))),
             pip_requirements=_requirements(),
         )
         client.log_artifacts(run_id, str(folder), "model")

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 from mlflow.pyfunc import PythonModel
 
-from pipeline.config.job import ClusterConfig
+from pipeline.config.operation import ClusterConfig
 from pipeline.errors import UserError
 from pipeline.models.request import build_request
 from pipeline.models.saved import SavedModel
@@ -60,7 +60,7 @@ class GraphmillModel(PythonModel):
             return Scorer(self.saved, store, self.settings["embeddings"]).score(ids, times)
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        ends = model_input[["id"] if len(self.saved.card.spec.ends) == 1 else ["src", "dst"]]
+        ends = model_input[self.saved.card.spec.id_columns]
         with _LOCK:
             scored = self._score(ends, model_input.get("time"), (params or {}).get("graph", ""))
         # Lists as Python lists, which MLflow's server can write as JSON.

@@ -13,7 +13,7 @@ from mlflow import MlflowClient
 from optuna.distributions import distribution_to_json, json_to_distribution
 from optuna.trial import FrozenTrial, TrialState
 
-from gnn.tasks.objectives import LOWER_IS_BETTER
+from gnn.options import LOWER_IS_BETTER
 from pipeline import progress
 from pipeline.config.job import Config
 from pipeline.config.load import with_settings

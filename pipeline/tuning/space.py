@@ -6,7 +6,8 @@ from typing import Any
 from optuna import Trial
 
 from gnn.options import AUTO
-from pipeline.config.job import Config, Span
+from pipeline.config.job import Config
+from pipeline.config.operation import Span
 
 Space = dict[str, Span | list[Any]]
 _FEW_EXAMPLES = 5000

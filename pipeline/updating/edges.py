@@ -12,7 +12,7 @@ from gnn.sampling.search import locate, runs
 from gnn.schema import Relation
 from pipeline.ingestion.digests import digests
 from pipeline.ingestion.edges import firsts, settle_repeats
-from pipeline.partitioning.renumber import create_edges, move_edges, write_edges
+from pipeline.partitioning.move_edges import create_edges, move_edges, write_edges
 from pipeline.store.arrays import map_array, save_array
 from pipeline.store.graph_store import Store
 from pipeline.store.ingested import Ingested

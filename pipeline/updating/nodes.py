@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pipeline.partitioning.renumber import spill_nodes, write_keys
+from pipeline.partitioning.move_nodes import spill_nodes, write_keys
 from pipeline.store.arrays import save_array
 from pipeline.store.graph_store import Store
 from pipeline.store.ingested import Ingested

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import pipeline
 from pipeline import UserError
-from pipeline.config.job import TaskConfig
+from pipeline.config.task import TaskConfig
 from pipeline.features.splits import split_by_time
 from pipeline.tracking.client import local_uri
 from tests.conftest import ROOT

@@ -17,7 +17,7 @@ from gnn.layerwise import infer_layerwise
 from gnn.options import TrainOptions
 from gnn.placement import place
 from pipeline import RunError
-from pipeline.config.job import ClusterConfig
+from pipeline.config.operation import ClusterConfig
 from pipeline.job import start
 from pipeline.launch.ranks import Launcher
 from pipeline.models.fitting import Fit

@@ -18,7 +18,7 @@ from ruamel.yaml import YAML
 import pipeline
 from pipeline import UserError
 from pipeline.cli import main
-from pipeline.config.job import ScheduleConfig
+from pipeline.config.operation import ScheduleConfig
 from pipeline.retraining import schedule
 from pipeline.retraining.exports import FORMS
 from tests.conftest import ROOT

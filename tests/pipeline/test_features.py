@@ -8,7 +8,7 @@ from sklearn import preprocessing
 import pipeline
 from gnn.dgl_import import dgl
 from pipeline import UserError
-from pipeline.config.graph import Feature
+from pipeline.config.tables import Feature
 from pipeline.features.encoders import fit_encoder
 from tests.graphs import EDGE
 from tests.jobs import communities, config_for, node_job, write

@@ -48,6 +48,36 @@ def test_init_on_public_files(edges, nodes, level, count, data, tmp_path):
     assert pipeline.inspect(path)["graph"]["edges"] == count
 
 
+@pytest.mark.parametrize(
+    ("columns", "prefixes", "types"),
+    [
+        (("userId", "movieId"), ("", ""), ["movie", "user"]),
+        (("who", "what"), ("u", "item-"), ["what", "who"]),
+        (("caller", "callee"), ("", ""), ["node"]),
+        (("user", "customer"), ("c", "c"), ["node"]),
+    ],
+)
+def test_init_keeps_two_kinds_of_thing_apart(columns, prefixes, types, tmp_path):
+    rows = "".join(f"{prefixes[0]}{row % 10},{prefixes[1]}{row % 7}\n" for row in range(30))
+    edges = write(tmp_path / "e.csv", ",".join(columns) + "\n" + rows)
+    found = pipeline.inspect(write(tmp_path / "job.yaml", pipeline.init(edges)))
+    assert [nodes["type"] for nodes in found["node_types"]] == types
+    assert found["graph"]["nodes"] == (17 if types[1:] else 10)
+
+
+def test_init_on_dated_ratings_with_a_table_of_items(tmp_path):
+    rows = "".join(f"{row % 10},{row % 7},{row % 5},{1_700_000_000 + row}\n" for row in range(30))
+    edges = write(tmp_path / "ratings.csv", "userId,movieId,rating,timestamp\n" + rows)
+    nodes = write(tmp_path / "m.csv", "year,movieId\n" + "".join(f"{row},{row}\n" for row in range(7)))
+    config = pipeline.load_config(write(tmp_path / "job.yaml", pipeline.init(edges, nodes)))
+    assert (config.graph.nodes[0].type, config.graph.nodes[0].id, config.is_timed) == (
+        "movie",
+        "movieId",
+        True,
+    )
+    assert pipeline.inspect(config)["splits"] == {"train": 24, "val": 3, "test": 3}
+
+
 def test_inspect(tmp_path):
     nodes = write(tmp_path / "n.csv", "id,age,label,split\na,1,x,train\nb,,y,train\nc,3,y,test\n")
     path = write(

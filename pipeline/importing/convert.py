@@ -11,10 +11,13 @@ import pyarrow.parquet as pq
 from ruamel.yaml import YAML
 
 from pipeline.errors import UserError
-from pipeline.onboarding import formats
+from pipeline.importing.imported import Imported
+from pipeline.importing.ogb import read_ogb
+from pipeline.importing.saved_dgl import read_dgl
+from pipeline.importing.tu import read_tu
 
 
-def _write(graph: formats.Imported, name: str, folder: Path) -> None:
+def _write(graph: Imported, name: str, folder: Path) -> None:
     config: dict[str, Any] = {"name": name, "graph": {}, "task": graph.task}
     for section, tables in (("nodes", graph.nodes), ("edges", graph.edges), ("graphs", graph.graphs)):
         entries = []
@@ -47,17 +50,17 @@ def import_graph(source: str | Path, folder: str | Path) -> Path:
     source, folder = Path(source).absolute(), Path(folder).absolute()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder} is not empty. Name a new folder.")
-    reader: Callable[[Path], formats.Imported]
+    reader: Callable[[Path], Imported]
     if source.is_file():
-        reader = formats.read_dgl
+        reader = read_dgl
     elif any(source.glob("*_A.txt")):
-        reader = formats.read_tu
+        reader = read_tu
     elif any(
         (raw / name).exists()
         for raw in (source, source / "raw")
         for name in ("edge.csv.gz", "relations", "data.npz")
     ):
-        reader = formats.read_ogb
+        reader = read_ogb
     else:
         raise UserError(
             f"{source} is not a saved DGL graph, a TU folder (NAME_A.txt) or an OGB folder (raw/edge.csv.gz)."

@@ -1,0 +1,1 @@
+"""Graphs in other tools' formats: OGB, TU and DGL."""
