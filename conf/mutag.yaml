@@ -6,4 +6,4 @@ graph:
   edges: {path: ../../shared/data/mutag/edges.parquet, undirected: true, features: [bond]}
   graphs: {path: ../../shared/data/mutag/graphs.parquet, id: graph}
 task: {level: graph, label: label, folds: 10}
-model: {kind: gin, layers: 4, hidden: 32, dropout: 0, jumping: true}
+model: {kind: gin, layers: 4, hidden: 32, dropout: 0, jumping: true, normalize: batch}

@@ -57,6 +57,10 @@ class Graph:
     def num_edges(self) -> int:
         return sum(len(edges.indices) for edges in self.adjacency.values())
 
+    @property
+    def total_nodes(self) -> int:
+        return sum(map(len, self.keys.values()))
+
     def num_nodes(self, node_type: str) -> int:
         return len(self.keys[node_type])
 

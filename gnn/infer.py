@@ -30,7 +30,7 @@ class Neighbourhoods:
     def _seeds_at_once(self) -> int:
         """As many as keep the widest hop to a few million edges, were every fanout filled."""
         graph, reach = self._sampler.graph, 1.0
-        usual = 2 * graph.num_edges / max(sum(map(len, graph.keys.values())), 1)
+        usual = 2 * graph.num_edges / max(graph.total_nodes, 1)
         for fanouts in self._plan:
             reach *= 1 + max((usual if fanout < 0 else fanout for fanout in fanouts.values()), default=0)
         return max(1, int(_BATCH_EDGES / min(reach, _MOST_REACH)))

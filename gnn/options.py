@@ -64,8 +64,8 @@ class Options(BaseModel):
 
 class ModelOptions(Options):
     kind: str = AUTO
-    """See [Models](models.md). `auto` is `sage`, or `gcn` for nodes of one type with at least four feature
-    values for each training label."""
+    """See [Models](models.md). `auto` is `sage`; `gin` at graph level; or `gcn` for nodes of one type with
+    at least four feature values for each training label."""
     layers: PositiveInt = 2
     """How many."""
     hidden: PositiveInt = 128
@@ -137,15 +137,14 @@ class ModelOptions(Options):
     def is_custom(self) -> bool:
         return self.kind not in (*KINDS, AUTO)
 
-    def settled(self, is_short_of_labels: bool) -> Self:
+    def settled(self, level: Level, is_short_of_labels: bool) -> Self:
         """`auto` is SAGE, which can tell a node from its neighbours. With few labels that freedom is used
-        to memorise them, and GCN does better.
+        to memorise them, and GCN does better. Whole graphs differ in what they count, which takes GIN's sums.
         """
         if self.kind != AUTO:
             return self
-        return self.model_copy(
-            update={"kind": "gcn" if is_short_of_labels and self.aggregator == "mean" else "sage"}
-        )
+        kind = "gin" if level == "graph" else "gcn" if is_short_of_labels else "sage"
+        return self.model_copy(update={"kind": kind if self.aggregator == "mean" else "sage"})
 
     @property
     def hops(self) -> int:
@@ -229,8 +228,9 @@ class TrainOptions(Options):
     epochs: PositiveInt = 100
     """At most."""
     batch_size: PositiveInt | None = None
-    """Over all ranks: by default 1024, 32 graphs, or everything with the `full` sampler. At most a fifth of
-    the training links."""
+    """Over all ranks: by default 1024, 32 graphs, or everything with the `full` sampler. Undated edges and
+    links among up to 500,000 nodes take a sixteenth, from 1,024 to 65,536. At most a fifth of the training
+    links."""
     lr: PositiveFloat | None = None
     """Adam's: by default 0.003, or 0.01 up to 16 steps an epoch except at graph level."""
     weight_decay: NonNegativeFloat | None = None
@@ -247,7 +247,7 @@ class TrainOptions(Options):
     seed: Seed = 0
     """Of the weights, batches, samples and dropout."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """`auto` is `bf16` on hardware that has it, above a million stored edges. Sums and scoring are always
-    in 32 bits."""
+    """`auto` is `bf16` on hardware that has it, above a million stored edges, and on the CPU only
+    for large steps. Sums and scoring are always in 32 bits."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes a GPU if there is one."""

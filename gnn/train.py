@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from gnn.defaults import Sizes, repays_bf16, settle
 from gnn.distributed import Ranks
 from gnn.examples import Batches, Examples
 from gnn.graph import Graph
-from gnn.kernels.dense import has_bf16
 from gnn.loader import Batch, Loader, Order
 from gnn.model import Model, ModelSpec
 from gnn.optimizer import Adam
@@ -58,23 +58,6 @@ class Data:
     whole: Graph  # in validation
 
 
-def settle(options: TrainOptions, spec: ModelSpec, sampler: SamplerOptions, examples: int) -> TrainOptions:
-    """The options, with those left open chosen for this task and this many training examples."""
-    size = options.batch_size or (
-        32 if spec.level == "graph" else examples if sampler.kind == "full" else 1024
-    )
-    if spec.level == "link":
-        size = min(size, max(examples // 5, 1))  # a batch's links are hidden, and most must stay
-    chosen = {
-        "batch_size": size,
-        "lr": options.lr or (0.01 if examples <= 16 * size and spec.level != "graph" else 0.003),
-        # As a Gaussian prior does, it counts for less the more examples there are.
-        "weight_decay": min(0.1 / examples, 1e-3) if options.weight_decay is None else options.weight_decay,
-        "metric": options.metric or spec.objective.default_metric,
-    }
-    return options.model_copy(update=chosen)
-
-
 def evaluation_batches(spec: ModelSpec, examples: Examples, whole: Graph, size: int) -> Batches:
     """The same on every call, whatever the training seed."""
     if spec.level == "link" and isinstance(spec.target, Relation):
@@ -99,7 +82,7 @@ class Trainer:
     ) -> None:
         """`budget` is the bytes that the graph may take on the device, and `memory` on the host."""
         spec, graph = model.spec, data.graph
-        options = settle(options, spec, sampler, len(data.train))
+        options = settle(options, spec, sampler, Sizes(len(data.train), len(data.val), graph.total_nodes))
         assert options.batch_size and options.lr and options.weight_decay is not None
         self.model, self.options, self.ranks = model.to(ranks.device), options, ranks
         self.history = History()
@@ -113,9 +96,10 @@ class Trainer:
         }
         fanouts, size = sampler.fanouts_for(spec.options, spec.level, spec.graph.links), options.batch_size
         is_small, placed = graph.num_edges <= _SMALL_GRAPH_EDGES, place(graph, ranks.device, budget, memory)
-        # On a small graph, 16 bits would save nothing.
-        wants_bf16 = options.precision == "auto" and not is_small and has_bf16(ranks.device)
-        self._is_bf16 = wants_bf16 or options.precision == "bf16"
+        is_repaid = repays_bf16(spec, graph.num_edges / graph.total_nodes, fanouts, size, ranks.device)
+        self._is_bf16 = (
+            is_repaid and not is_small if options.precision == "auto" else options.precision == "bf16"
+        )
         exact = is_small and not spec.recall
         judged = data.val.sample(max(_ENOUGH_TO_VALIDATE, len(data.train) // 8))
         validation = evaluation_batches(spec, judged, data.whole, max(size, 1 << 16) if exact else size)

@@ -72,9 +72,8 @@ def model_options(config: Config, dataset: Dataset, view: View) -> ModelOptions:
         return options.model_copy(update={"routes": routes})
     [width, *other_types] = schema.widths.values()
     is_plain = config.task.level == "node" and not other_types
-    return options.settled(
-        is_short_of_labels=is_plain and 4 * dataset.artifact.facts["splits"]["train"] <= width
-    )
+    is_short_of_labels = is_plain and 4 * dataset.artifact.facts["splits"]["train"] <= width
+    return options.settled(config.task.level, is_short_of_labels)
 
 
 def _schema(config: Config, options: ModelOptions, graph: Graph, encoding: Encoding) -> Schema:

@@ -9,7 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from gnn.train import History, settle
+from gnn.defaults import Sizes, settle
+from gnn.train import History
 from pipeline import progress
 from pipeline.config.job import Config
 from pipeline.errors import UserError
@@ -110,7 +111,8 @@ def fit(
             log.info("The champion is another kind of model, so training starts afresh")
         if start and committed(checkpoint) is None:
             save_checkpoint(checkpoint, {f"model/{name}": value for name, value in start.items()}, History())
-        options = settle(config.train, card.spec, config.sampler, len(keys))
+        sizes = Sizes(len(keys), dataset.artifact.facts["splits"]["val"], view.store.num_nodes)
+        options = settle(config.train, card.spec, config.sampler, sizes)
         if start and options.lr:  # at the full rate, the first steps would undo much of what it knows
             options = options.model_copy(update={"lr": _WARM_RATE * options.lr})
         job = Fit(card, dataset, view, config.sampler, options, checkpoint, launcher.code)

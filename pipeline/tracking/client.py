@@ -11,7 +11,7 @@ from typing import TypeVar
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from requests import RequestException
-from sqlalchemy import URL
+from sqlalchemy import URL, make_url
 
 from pipeline.config.job import Config
 from pipeline.errors import RunError, UserError
@@ -20,6 +20,7 @@ from pipeline.store.remote import is_url
 from pipeline.tables.files import without_secrets
 
 T = TypeVar("T")
+_OPENED: dict[str, list[int]] = {}  # by URI, the inode of each SQLite file that it has led to
 
 
 def local_uri(workdir: Path) -> str:
@@ -35,11 +36,27 @@ def tracking_uri(config: Config) -> str:
     return uri or local_uri(config.root)
 
 
+def _sqlite_client(uri: str) -> MlflowClient:
+    """MLflow keeps a connection for each URI, which outlives a deleted workdir. A new file gets a new URI."""
+    url = make_url(uri)
+    file, inodes = Path(url.database or ""), _OPENED.setdefault(uri, [])
+    turn = len(inodes) - (file.exists() and file.stat().st_ino in inodes[-1:])
+    if turn:
+        uri = url.update_query_dict({"cached_statements": str(128 + turn)}).render_as_string()
+    client = MlflowClient(uri, uri)
+    client.search_registered_models(max_results=1)
+    inodes[turn:] = [file.stat().st_ino] if file.exists() else []
+    return client
+
+
 @contextmanager
 def connect_to(uri: str, root: Path | None = None) -> Iterator[MlflowClient]:
     try:
-        # Processes that create one SQLite store at once can ruin it.
-        with lock_for(root / "mlflow") if root and uri.startswith("sqlite") else nullcontext():
+        if uri.startswith("sqlite"):
+            # Processes that create one store at once can ruin it.
+            with lock_for(root / "mlflow") if root else nullcontext():
+                client = _sqlite_client(uri)
+        else:
             client = MlflowClient(uri, uri)
             client.search_registered_models(max_results=1)
         yield client

@@ -129,6 +129,15 @@ def test_explain_at_every_level(level, tmp_path, capsys):
     assert f"{row[ends[0]]}" in "".join(ElementTree.parse(found["picture"]).getroot().itertext())
 
 
+def test_explain_sees_the_graph_that_predict_saw(tmp_path):
+    nodes, edges = communities()
+    config = node_job(tmp_path, nodes, edges | {"when": 1_700_000_000 + np.arange(1800)})
+    config["graph"]["edges"]["time"], config["predict"] = "when", {"as_of": 1_700_000_300}
+    chances = predictions(pipeline.run(config, "train.epochs=2"))["probabilities"]
+    found = pipeline.explain(config, "n7")["explanation"]
+    assert found["probability"] == pytest.approx(max(chances["n7"]), abs=1e-5)
+
+
 def test_tune_prunes_resumes_and_writes_the_best_config(tmp_path):
     space = {
         "train.lr": {"low": 1e-5, "high": 0.1, "log": True},

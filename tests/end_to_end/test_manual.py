@@ -99,4 +99,5 @@ def test_molecules(data, tmp_path):
     result = pipeline.run(
         ROOT / "conf" / "mutag.yaml", f"workdir={tmp_path}", "task.folds=3", "train.epochs=30"
     )
-    assert result["metrics"]["folds_mean"]["roc_auc"] > 0.75
+    folds = result["metrics"]["folds_mean"]
+    assert (folds["roc_auc"] > 0.8, folds["accuracy"] > 0.75) == (True, True)  # two thirds are of one class

@@ -293,3 +293,12 @@ def test_features_that_outgrow_memory_give_the_same_model(trained, tmp_path, mon
     monkeypatch.setattr("pipeline.models.fitting.free_memory", lambda: 1000)
     paged = pipeline.train(node_job(tmp_path), "graph.partitions=3")
     assert paged["metrics"]["test"] == pytest.approx(trained[1]["metrics"]["test"], rel=1e-3)
+
+
+def test_a_workdir_that_this_process_has_used_can_be_deleted(tmp_path):
+    config = node_job(tmp_path, train={"epochs": 1})
+    first = pipeline.run(config)["model"]
+    shutil.rmtree(config["workdir"])
+    second = pipeline.run(config)["model"]
+    assert (second["version"], second["run_id"] != first["run_id"]) == (1, True)
+    assert pipeline.show_model(config)["run_id"] == second["run_id"]
