@@ -18,7 +18,7 @@ lint: .venv/has-dev
 	$(BIN)/lint-imports --no-cache
 
 benchmarks: .venv/has-benchmarks
-	for name in training building cuts scale jobs operation cluster accuracy tuning; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in training building cuts scale jobs growth operation cluster accuracy tuning; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 $(BIN)/python:
 	@test -n "$(PYTHON)" || { echo "Graphmill needs Python 3.11 or 3.12. See 'Other Pythons' in README.md."; exit 1; }

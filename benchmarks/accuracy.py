@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import pipeline
-from benchmarks.measure import print_header, print_row
+from benchmarks.measure import publish_table
 from benchmarks.public import PUBLIC, public_config, train
 from benchmarks.workloads import DATA
 
@@ -67,16 +67,14 @@ def example(name, data):
 
 
 def sampled():
-    print_header("conf/cora.yaml, 5 seeds", "Test accuracy")
-    for kind in ("gcn", "gat", "gin", "sage"):
-        print_row(
-            f"`model.kind={kind}`",
-            spread(scores(seeded(example("cora", "cora"), {"model.kind": kind}, 5), "test", "accuracy")),
-        )
+    kinds, config = ("gcn", "gat", "gin", "sage"), example("cora", "cora")
+    found = [spread(scores(seeded(config, {"model.kind": kind}, 5), "test", "accuracy")) for kind in kinds]
+    header = ["conf/cora.yaml with `model.kind`, 5 seeds", *(f"`{kind}`" for kind in kinds)]
+    publish_table("sampled", header, [["Accuracy", *found]])
 
 
 def citation():
-    print_header("Graph", "Model", "Test accuracy", "Published", "Chosen: weight decay, dropout")
+    rows = {name: [name.capitalize()] for name in PUBLISHED}
     for name, kind in product(PUBLISHED, CITATION_MODELS):
         config = public_config(name, NODE_TASK | {"split": "split"})
         fixed = {
@@ -99,7 +97,9 @@ def citation():
             ]
         )
         found = spread(scores(seeded(config, options[best], SEEDS), "test", "accuracy"))
-        print_row(name, kind, found, PUBLISHED[name][kind], ", ".join(map(str, grid[best])))
+        rows[name] += [found, PUBLISHED[name][kind]]
+    header = ["Graph", "GCN", "Published", "GAT", "Published", "ChebNet", "Published"]
+    publish_table("citation", header, rows.values())
 
 
 def with_columns(source, name, columns):
@@ -112,7 +112,7 @@ def with_columns(source, name, columns):
 
 
 def graphs():
-    print_header("GIN, ten folds", "The paper's protocol", "Published", "With a separate validation fold")
+    rows = []
     for name, published, epochs in (("mutag", 89.4, 100), ("proteins", 76.2, 40)):
         labels = pq.read_table(PUBLIC / name / "graphs.parquet")["label"].to_numpy()
         stratified = np.lexsort((np.random.default_rng(0).random(len(labels)), labels)).argsort() % FOLDS
@@ -142,21 +142,19 @@ def graphs():
         )
         # The paper reports the one epoch that is best on average over the held-out folds.
         curves = np.array([[epoch["val_accuracy"] for epoch in result["epochs"]] for result in paper])
-        print_row(
-            name,
-            spread(curves[:, curves.mean(axis=0).argmax()]),
-            published,
-            spread(scores(apart, "test", "accuracy")),
-        )
+        theirs = spread(curves[:, curves.mean(axis=0).argmax()])
+        rows.append([name.upper(), theirs, published, spread(scores(apart, "test", "accuracy"))])
+    header = ["Graph", "The paper's protocol", "Published", "With a separate validation fold"]
+    publish_table("graphs", header, rows)
 
 
 def links():
     results = run_all(
         [(example("cora_links", "cora"), {"task.split_seed": seed, "train.seed": seed}) for seed in range(6)]
     )
-    print_header("conf/cora_links.yaml, 6 splits", "AUC", "Published (GAE)", "MRR", "Hits at 10")
     auc, mrr, hits = (spread(scores(results, "test", metric)) for metric in ("roc_auc", "mrr", "hits_at_10"))
-    print_row("cora", auc, 91.0, mrr, hits)
+    header = ["conf/cora_links.yaml, 6 splits", "AUC", "Published (GAE)", "MRR", "Hits at 10"]
+    publish_table("links", header, [["Cora", auc, 91.0, mrr, hits]])
 
 
 def minesweeper():
@@ -166,12 +164,14 @@ def minesweeper():
     )
     config["model"] = {"layers": 6, "hidden": 32, "dropout": 0.1, "residual": True, "normalize": "layer"}
     config |= {"sampler": {"kind": "full"}, "train": {"epochs": 400, "patience": 80}}
-    print_header("Minesweeper", "Splits", "AUC", "Published")
+    rows = []
     for kind, splits, published in (("sage", 10, 93.5), ("gcn", 4, 89.8), ("gat", 2, 92.0)):
         results = run_all(
             [(config, {"model.kind": kind, "task.split": f"split_{split}"}) for split in range(splits)]
         )
-        print_row(kind, splits, spread(scores(results, "test", "roc_auc")), published)
+        rows.append([kind.upper(), splits, spread(scores(results, "test", "roc_auc")), published])
+    header = ["Minesweeper, 6 layers of 32 with residuals and layer norm", "Splits", "AUC", "Published"]
+    publish_table("minesweeper", header, rows)
 
 
 def constant(config, metric):
@@ -193,7 +193,7 @@ def defaults():
         (public_config("lastfm_asia", NODE_TASK, features=()), ("accuracy",)),
         (ratings, ("mae", "rmse")),
     ]
-    print_header("Defaults only", "Test metric", "Default model", "`mlp`", "Constant")
+    rows = []
     for config, metrics in cases:
         results = run_all([(config, {}), (config, {"model.kind": "mlp"})])
         for metric in metrics:
@@ -201,21 +201,14 @@ def defaults():
                 *scores(results, "test", metric),
                 constant(config, metric) if len(metrics) > 1 else None,
             ]
-            print_row(
-                config["name"],
-                metric,
-                *("" if value is None else f"{value:,.{0 if value > 99 else 3}f}" for value in figures),
-            )
+            cells = ("" if value is None else f"{value:,.{0 if value > 99 else 3}f}" for value in figures)
+            rows.append([config["name"], f"`{metric}`", *cells])
     cora = public_config("cora", NODE_TASK | {"split": "split"})
-    print_row(
-        "cora, 10 seeds",
-        "accuracy",
-        *(
-            spread(scores(seeded(cora, settings, SEEDS), "test", "accuracy"))
-            for settings in ({}, {"model.kind": "mlp"})
-        ),
-        "",
+    found = (
+        scores(seeded(cora, settings, SEEDS), "test", "accuracy") for settings in ({}, {"model.kind": "mlp"})
     )
+    rows.append(["cora", "`accuracy`", *(f"{np.mean(one):.3f} ± {np.std(one):.3f}" for one in found), ""])
+    publish_table("defaults", ["Graph", "Test metric", "Defaults", "`mlp`", "The training mean"], rows)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import time
 import duckdb
 
 import pipeline
-from benchmarks.measure import print_header, print_row, run_graphmill, run_python
+from benchmarks.measure import publish_table, run_graphmill, run_python
 from benchmarks.workloads import TABLES, TABLES_INTEGER
 
 PARTS, REPEATS = 2, 3
@@ -32,15 +32,19 @@ def whole_process():
             (run_graphmill("partition", config), run_python("-m", "benchmarks.by_hand", TABLES.folder, PARTS))
         )
         assert runs[-1][0].output["graph"]["edges"] == runs[-1][1].output["edges"]
-    print_header(f"Tables to {PARTS} partitions, whole process", "Seconds", "Peak resident GB")
-    for name, side in zip(
-        ("`graphmill partition`", "pandas, DGL and METIS"), zip(*runs, strict=True), strict=True
-    ):
-        print_row(
+    rows = [
+        [
             name,
             f"{statistics.median(run.seconds for run in side):.1f}",
             f"{statistics.median(run.gigabytes for run in side):.2f}",
+        ]
+        for name, side in zip(
+            ("`graphmill partition`", "pandas, DGL and METIS"), zip(*runs, strict=True), strict=True
         )
+    ]
+    publish_table(
+        "building", [f"Tables to {PARTS} partitions, whole process", "Seconds", "Peak resident GB"], rows
+    )
 
 
 def map_and_sort(workload):
@@ -68,6 +72,5 @@ def map_and_sort(workload):
 
 if __name__ == "__main__":
     whole_process()
-    print_header("Mapping and sorting 10M edges, seconds", "Graphmill", "DuckDB")
-    print_row("Text ids", *map_and_sort(TABLES))
-    print_row("Integer ids", *map_and_sort(TABLES_INTEGER))
+    rows = [["Text ids", *map_and_sort(TABLES)], ["Integer ids", *map_and_sort(TABLES_INTEGER)]]
+    publish_table("sorting", ["Mapping and sorting 10M edges, seconds", "Graphmill", "DuckDB"], rows)

@@ -11,7 +11,7 @@ import pymetis
 from scipy.sparse import coo_array
 
 import pipeline
-from benchmarks.measure import print_header, print_row
+from benchmarks.measure import publish_table
 from benchmarks.public import PUBLIC, public_config
 
 PARTS = 8
@@ -47,12 +47,6 @@ if __name__ == "__main__":
         )
         for name in ("cnr2000", "pubmed", "blogcatalog")
     ]
-    print_header(
-        "Cut (edge balance)",
-        "Graphmill",
-        "Graphmill, streaming",
-        "METIS, balancing nodes",
-        "METIS, balancing edges",
-    )
-    for name, *results in rows:
-        print_row(name, *(f"{cut:.2%} ({balance:.2f})" for cut, balance in results))
+    header = ["Graphmill", "Graphmill, streaming", "METIS, balancing nodes", "METIS, balancing edges"]
+    cells = [[name, *(f"{cut:.2%} ({balance:.2f})" for cut, balance in results)] for name, *results in rows]
+    publish_table("cuts", ["Cut (edge balance)", *header], cells)

@@ -140,7 +140,8 @@ def measure(job, scale, call):
         first = tuple(map(str, ids.iloc[0]))
         timed("run, with all done", partial(call, "run", path))
         timed("explain", partial(call, "explain", path, first if first[1:] else first[0]))
-        for name in ("retrain", "tune", "models list"):
+        timed("retrain, with nothing new", partial(call, "retrain", path))
+        for name in ("tune", "models list"):
             timed(name, partial(call, name, path))
         if call is _function:
             import mlflow

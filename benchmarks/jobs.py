@@ -1,6 +1,6 @@
 """Whole jobs as users run them: the command, a rerun, the pyfunc, and each text format. No peer runs here.
 
-python -m benchmarks.jobs [cora large formats]
+python -m benchmarks.jobs [jobs formats]
 """
 
 import shutil
@@ -15,11 +15,18 @@ import pyarrow.parquet as pq
 
 import pipeline
 from benchmarks.accuracy import example
-from benchmarks.measure import print_header, print_row, run_graphmill
+from benchmarks.measure import publish_table, run_graphmill
 from benchmarks.workloads import DATA, LARGE, TABLES
 from pipeline.tracking.client import local_uri
 
 STAGES = ("ingest", "partition", "train", "predict")
+FORMATS = {
+    "parquet": "Parquet",
+    "csv": "CSV",
+    "csv.gz": "CSV with gzip",
+    "txt": "Runs of spaces",
+    "jsonl": "JSON Lines",
+}
 
 
 def pyfunc_milliseconds(config, ids):
@@ -45,7 +52,7 @@ def whole_job(name, config):
         .sample(200, random_state=0)
     )
     seconds = [*(first.output["seconds"][stage] for stage in STAGES), first.seconds, again.seconds]
-    print_row(name, *(f"{value:.1f}" for value in seconds), f"{pyfunc_milliseconds(config, ids):.0f}")
+    return [name, *(f"{value:.1f}" for value in seconds), f"{pyfunc_milliseconds(config, ids):.0f}"]
 
 
 def formats():
@@ -66,30 +73,34 @@ def formats():
             "task": {"level": "link"},
         }
     )
-    print_header("Ingest of 10M edges with text ids", "Seconds")
-    for name in ("edges.parquet", "edges.csv", "edges.csv.gz", "edges.txt", "edges.jsonl"):
+    rows = []
+    for suffix, kind in FORMATS.items():
         work = folder / "edges-only"
         shutil.rmtree(work, ignore_errors=True)
         config = {
             "name": "edges",
             "workdir": work,
-            "graph": {"edges": folder / name},
+            "graph": {"edges": folder / f"edges.{suffix}"},
             "task": {"level": "link"},
         }
-        print_row(name, f"{pipeline.ingest(config)['seconds']['ingest']:.1f}")
+        rows.append([kind, f"{pipeline.ingest(config)['seconds']['ingest']:.1f}"])
+    publish_table("formats", ["Ingest of Tables' edges", "Seconds"], rows)
+
+
+def jobs():
+    settings = {
+        "model": {"layers": 3, "hidden": 256},
+        "sampler": {"fanouts": [10] * 3},
+        "train": {"epochs": 1},
+    }
+    rows = [
+        whole_job("conf/cora.yaml", example("cora", "cora") | {"workdir": str(DATA / "cora-job")}),
+        whole_job("Large, one epoch", LARGE.write().config(**settings)),
+    ]
+    header = ["`graphmill run`, seconds", *STAGES, "Whole process", "Again", "Pyfunc, ms for 100 ids"]
+    publish_table("jobs", header, rows)
 
 
 if __name__ == "__main__":
-    wanted = sys.argv[1:] or ["cora", "large", "formats"]
-    print_header("`graphmill run`, seconds", *STAGES, "Whole process", "Again", "Pyfunc, ms for 100 ids")
-    if "cora" in wanted:
-        whole_job("conf/cora.yaml", example("cora", "cora") | {"workdir": str(DATA / "cora-job")})
-    if "large" in wanted:
-        settings = {
-            "model": {"layers": 3, "hidden": 256},
-            "sampler": {"fanouts": [10, 10, 10]},
-            "train": {"epochs": 1},
-        }
-        whole_job("Large, one epoch", LARGE.write().config(**settings))
-    if "formats" in wanted:
-        formats()
+    for wanted in sys.argv[1:] or ("jobs", "formats"):
+        {"jobs": jobs, "formats": formats}[wanted]()

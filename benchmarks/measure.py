@@ -56,16 +56,6 @@ def run_graphmill(command, config):
         return run_python(GRAPHMILL, command, file.name, "--json")
 
 
-def print_row(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_header(*cells):
-    print()
-    print_row(*cells)
-    print("|" + "---|" * len(cells))
-
-
 def publish_table(section, header, rows):
     """Prints it, and puts it under its marker in docs/benchmarks.md."""
     table = "".join(

@@ -1,11 +1,10 @@
 """Ingest and partitioning under an 8 GB budget, checked against the generator.
 
-python -m benchmarks.scale [hundred-million billion text]
+python -m benchmarks.scale
 """
 
 import json
 import shutil
-import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from benchmarks.measure import print_header, print_row, run_graphmill
+from benchmarks.measure import publish_table, run_graphmill
 from benchmarks.workloads import BILLION, HUNDRED_MILLION, TEXT
 from gnn.graph import row_ranges
 from pipeline.store.artifact import Artifact
@@ -69,40 +68,27 @@ def found(store, workload):
     return [len(numbers), len(stored.indices), total % 2**64]
 
 
-def main(names):
-    print_header(
-        "Input edges",
-        "Nodes",
-        "Ids",
-        "Seconds",
-        "ns an edge",
-        "Peak resident GB",
-        "Partitioner",
-        "Cut",
-        "Counts and checksum",
-    )
-    for workload in (HUNDRED_MILLION, BILLION, TEXT):
-        if not names or workload.name in names:
-            config, wanted = workload.write().config(cluster={"memory": "8GB"}), expected(workload)
-            shutil.rmtree(config["workdir"], ignore_errors=True)
-            run = run_graphmill("partition", config)
-            graph = run.output["graph"]
-            matches = found(Store(Artifact.open(Path(graph["path"]))), workload) == wanted
-            shutil.rmtree(config["workdir"])
-            size = (
-                f"{workload.edges / 1e6:,.0f}M",
-                f"{graph['nodes'] / 1e6:.0f}M",
-                "text" if workload.text_ids else "integer",
-            )
-            cost = f"{run.seconds:.0f}", f"{run.seconds / workload.edges * 1e9:.0f}", f"{run.gigabytes:.1f}"
-            print_row(
-                *size,
-                *cost,
-                graph["partitioner"],
-                f"{graph['edge_cut']:.1%}",
-                "match" if matches else "DIFFER",
-            )
+def row(workload):
+    config, wanted = workload.write().config(cluster={"memory": "8GB"}), expected(workload)
+    shutil.rmtree(config["workdir"], ignore_errors=True)
+    run = run_graphmill("partition", config)
+    graph = run.output["graph"]
+    matches = found(Store(Artifact.open(Path(graph["path"]))), workload) == wanted
+    shutil.rmtree(config["workdir"])
+    return [
+        f"{workload.edges / 1e6:,.0f}M",
+        f"{graph['nodes'] / 1e6:.0f}M",
+        "text" if workload.text_ids else "integer",
+        f"{run.seconds:.0f}",
+        f"{run.seconds / workload.edges * 1e9:.0f}",
+        f"{run.gigabytes:.1f}",
+        f"`{graph['partitioner']}`",
+        f"{graph['edge_cut']:.1%}",
+        "match" if matches else "DIFFER",
+    ]
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    size, cost = ["Input edges", "Nodes", "Ids"], ["Seconds", "ns an edge", "Peak resident GB"]
+    header = [*size, *cost, "Partitioner", "Cut", "Counts and checksum"]
+    publish_table("scale", header, [row(workload) for workload in (HUNDRED_MILLION, BILLION, TEXT)])

@@ -51,6 +51,7 @@ def case(
     work="step",
     fanout=10,
     precision="fp32",
+    epochs=2,
     **sections,
 ):
     model = {"kind": kind, "layers": layers, "hidden": hidden, "dropout": DROPOUT} | (
@@ -62,7 +63,7 @@ def case(
         "weight_decay": 0,
         "precision": precision,
         "device": "cpu",
-        "epochs": 2,
+        "epochs": epochs,
     }
     drawing = {"kind": sampler, "fanouts": [fanout] * layers} | sections.pop("drawing", {})
     config = workload.write().config(model=model, sampler=drawing, train=train, **sections)
@@ -79,7 +80,7 @@ def case(
         "level": job.task.level,
         "target": job.target,
         "classes": CLASSES,
-        "epochs": train["epochs"],
+        "epochs": epochs,
         "work": work,
     }
     return {
@@ -217,9 +218,14 @@ def accuracy():
         [case(kind.upper(), MEDIUM, kind, None, 2, 128, work="accuracy", precision=way) for kind in KINDS]
         for way in ("fp32", "bf16")
     )
+    names = [f"{kind.upper()}, 8 epochs" for kind in ("gcn", "gat")]
+    plain += [case(name, MEDIUM, name[:3].lower(), None, 2, 128, work="accuracy", epochs=8) for name in names]
     found = compare([(one, ["DGL"]) for one in plain], "accuracy")
     found[f"{OURS}, bf16"] = compare([(one, ()) for one in halved], "accuracy")[OURS]
-    rows = [[side, *(f"{value:.2f}" for value in values.values())] for side, values in found.items()]
+    rows = [
+        [side, *(f"{values[name]:.2f}" if name in values else "" for name in found[OURS])]
+        for side, values in found.items()
+    ]
     publish_table("accuracy", ["Test accuracy on Medium after 2 epochs", *found[OURS]], rows)
 
 
