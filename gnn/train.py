@@ -219,6 +219,7 @@ class Trainer:
         }
         self.model.load_state_dict(weights["model"])
         self.best_weights, self.history = weights["best"], history
+        history.steps %= len(self.loader)  # the default batch may have been smaller when it was saved
         for group, values in self._optimizer_state.items():
             for name, value in values.items():
                 value.copy_(state.get(f"{group}/{name}", value))

@@ -1,15 +1,12 @@
 """The matrix product, by the quickest way that the processor and the operands allow."""
 
-import re
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gnn import kernels
+from gnn import kernels, processor
 from gnn.kernels import sparse
 
 _SAMPLE = 16
@@ -18,27 +15,25 @@ _GRADIENT_DENSITY = 0.35
 _LARGE = 1 << 25  # multiply-adds, below which no choice repays its cost
 
 
-@cache
-def _processor() -> str:
-    info = Path("/proc/cpuinfo")
-    return info.read_text().partition("\n\n")[0] if info.exists() else ""
-
-
 def has_bf16(device: torch.device) -> bool:
     """Whether the hardware itself multiplies bfloat16."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return "avx512_bf16" in _processor()
+    return "avx512_bf16" in processor.description()
 
 
 def _has_wide_units() -> bool:
-    """Whether it multiplies 512 bits at once. AMD's family 25, Zen 4, takes them in two halves."""
-    return "avx512f" in _processor() and not re.search(r"cpu family\s*: 25\n", _processor())
+    """Whether it multiplies 512 bits at once."""
+    return "avx512f" in processor.description() and not processor.is_zen4()
 
 
 def _prefers_onednn() -> bool:
     """torch's usual library, MKL, leaves AMD's widest units unused."""
-    return "AuthenticAMD" in _processor() and _has_wide_units() and torch.backends.mkldnn.is_available()
+    return (
+        "AuthenticAMD" in processor.description()
+        and _has_wide_units()
+        and torch.backends.mkldnn.is_available()
+    )
 
 
 def _onednn(x: Tensor, weight: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from pipeline.ingestion.digests import ANSWER_BITS
 from pipeline.store.arrays import save_array
 from pipeline.store.csc import Csc
+from pipeline.store.radix import order_of, sorted_keys
 from pipeline.store.shards import Shards, shard_path, write_table
 from pipeline.store.sorting import KEY, KeyRange, Run, collect, even_ranges, keys_of, sort_rows, spill
 from pipeline.workers import Workers
@@ -25,7 +26,7 @@ def spill_edges(
     halves[len(src) :, 0], halves[len(src) :, 1] = dst[back], src[back]
     keys = halves.view("<i8")[:, 0]
     if values is None and repeats == "max":
-        keys.sort()
+        keys = sorted_keys(keys)
         return spill(path, pa.table({KEY: keys[firsts(keys)]}))
     table = pa.table({KEY: keys, "mirrored": np.arange(len(keys)) >= len(src)})
     if values is None:
@@ -51,7 +52,7 @@ def settle_repeats(table: pa.Table, repeats: str) -> pa.Table:
         keys = keys_of(sort_rows(table))
         return pa.table({KEY: keys[firsts(keys)]})
     keys, digests, mirrored = (np.asarray(table[name]) for name in (KEY, "digest", "mirrored"))
-    order = np.argsort(keys)
+    order = order_of(keys)
     # Only repeated pairs need the slower sort. It fixes their order, whatever the files' was.
     first = firsts(keys[order])
     tied = np.flatnonzero(~(first & np.append(first[1:], True)[: len(first)]))

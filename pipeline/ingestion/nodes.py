@@ -11,6 +11,7 @@ from pipeline.ingestion.id_index import IdIndex
 from pipeline.ingestion.ids import NEGATIVE, POSITIVE, Fingerprints
 from pipeline.ingestion.scan import Chunk, load_prints
 from pipeline.store.arrays import save_array
+from pipeline.store.radix import order_of
 from pipeline.store.shards import read_table, shard_path, write_table
 from pipeline.tables.values import TEXT
 
@@ -61,7 +62,7 @@ class NodeSet:
         prints = self.index.drain()
         id_type, keys = _id_type(prints, self.given_type), prints.keys
         del prints
-        order = np.argsort(keys)
+        order = order_of(keys)
         ranks = np.empty(len(keys), np.int32)
         ranks[order] = np.arange(len(keys), dtype=np.int32)
         save_array(self.folder / "keys.npy", keys[order])

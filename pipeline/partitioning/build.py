@@ -15,6 +15,7 @@ from pipeline.partitioning.move_edges import move_edges
 from pipeline.partitioning.move_nodes import move_nodes
 from pipeline.store.artifact import Artifact
 from pipeline.store.ingested import GraphArtifact, Ingested
+from pipeline.store.radix import order_of
 from pipeline.store.shards import read_table
 from pipeline.workers import Workers
 
@@ -73,7 +74,7 @@ def build_store(graph: Ingested, config: Config, workers: Workers, folder: Path)
     positions, bounds = {}, {}
     for name, facts in graph.nodes.items():
         mine = slice(graph.offsets[name], graph.offsets[name] + facts["count"])
-        order = np.argsort((assignment.part[mine].astype(np.int64) << 32) | assignment.community[mine])
+        order = order_of((assignment.part[mine].astype(np.int64) << 32) | assignment.community[mine])
         positions[name] = np.empty(len(order), np.int32)
         positions[name][order] = np.arange(len(order), dtype=np.int32)
         bounds[name] = np.cumsum([0, *np.bincount(assignment.part[mine], minlength=parts)]).tolist()

@@ -14,6 +14,7 @@ from gnn.schema import Relation
 from pipeline.store.arrays import create_array, map_array, save_array, write_rows
 from pipeline.store.csc import Csc
 from pipeline.store.ingested import Ingested
+from pipeline.store.radix import order_of
 from pipeline.store.shards import shard_path, write_table
 from pipeline.store.sorting import KEY, KeyRange, Run, collect, keys_of, spill
 from pipeline.workers import Workers
@@ -31,7 +32,7 @@ def _gather_rows(offsets: np.ndarray, values: np.ndarray, order: np.ndarray, out
 
 def _sorted_lists(keys: np.ndarray, offsets: np.ndarray, edges: pa.Table) -> pa.Table:
     """A row for each destination, sorted by key, with its edges' columns as lists."""
-    order = np.argsort(keys)
+    order = order_of(keys)
     moved = np.concatenate([[0], np.cumsum(np.diff(offsets)[order])])
 
     def gather(values: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from gnn.hashing import draw, unit
 from gnn.intrinsics import prefetch
 from pipeline.partitioning.multilevel import partition_blocks
 from pipeline.store.csc import Csc
+from pipeline.store.radix import order_of
 
 _BYTES_PER_PAIR = 256  # both directions, our sorting and KaMinPar's levels, in half of the budget
 _FEWEST_PAIRS = 1 << 16
@@ -62,7 +63,7 @@ class CoarseGraph:
     def __init__(self, graph: Csc, labels: np.ndarray, memory: int) -> None:
         pairs, counts = _coarse_pairs(graph, labels, max(memory // _BYTES_PER_PAIR, _FEWEST_PAIRS))
         pairs = np.concatenate([pairs, (pairs << 32) | (pairs >> 32)])
-        order = np.argsort(pairs)
+        order = order_of(pairs)
         pairs, self._weights, self._labels = pairs[order], np.tile(counts, 2)[order], labels
         self._block = (
             0,

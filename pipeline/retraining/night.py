@@ -1,6 +1,5 @@
 """One retraining. All its state is in the registry and the workdir, so a killed one simply runs again."""
 
-import gc
 import logging
 from typing import Any
 
@@ -138,6 +137,5 @@ def retrain(job: Job) -> None:
         check_outputs(job.config, night.store)
         outcome = job.result["retrain"] = night.decide()
         night.publish(outcome)
-        gc.collect()  # what only garbage still holds is not in use
         protected = _stores_of_aliases(client) | {night.store.artifact.name}
         outcome["pruned"] = prune(config.root, config.name, config.retrain.keep, protected)

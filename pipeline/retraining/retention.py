@@ -1,6 +1,7 @@
 """Pruning old snapshots, with all that was derived from them."""
 
 import fcntl
+import gc
 import json
 import shutil
 from collections.abc import Collection
@@ -59,6 +60,8 @@ def prune(root: Path, name: str, keep: int, protected: Collection[str]) -> int:
     own = sorted(
         (path for path in stores if stores[path]["name"] == name), key=lambda path: -stores[path]["made"]
     )
+    if own[keep:]:
+        gc.collect()  # what only garbage still holds is not in use
     gone = [path for path in own[keep:] if path.name not in protected and _remove(path)]
     remaining = {path.name: facts for path, facts in stores.items() if path not in gone}
     unused = set().union(*(_inputs(stores[path]) for path in gone)) - set().union(

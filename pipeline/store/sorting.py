@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from pipeline.store.radix import order_of, sorted_keys
 from pipeline.store.shards import read_table, write_table
 
 KEY = "sort_key"
@@ -28,8 +29,8 @@ def keys_of(table: pa.Table) -> np.ndarray:
 
 def sort_rows(table: pa.Table) -> pa.Table:
     if table.num_columns == 1:
-        return pa.table({KEY: np.sort(keys_of(table))})
-    return table.take(np.argsort(keys_of(table)))
+        return pa.table({KEY: sorted_keys(keys_of(table))})
+    return table.take(order_of(keys_of(table)))
 
 
 def spill(path: Path, ordered: pa.Table) -> Run:

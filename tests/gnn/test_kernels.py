@@ -135,7 +135,7 @@ def test_products_that_skip_zeros(rows, inner, width):
 @pytest.mark.parametrize("processor", ["GenuineIntel avx512f", "AuthenticAMD", "AuthenticAMD avx512f"])
 @pytest.mark.parametrize("density", [0.2, 1])
 def test_every_processors_matrix_product(processor, density, monkeypatch):
-    monkeypatch.setattr(dense, "_processor", lambda: processor)
+    monkeypatch.setattr("gnn.processor.description", lambda: processor)
     monkeypatch.setattr(dense, "_LARGE", 0)
     torch.manual_seed(0)
     inputs = x, first, second, heads = [
