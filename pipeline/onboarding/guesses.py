@@ -21,7 +21,7 @@ from pipeline.tables.piece import fold, match_column
 from pipeline.tables.reader import open_pieces, read_batches
 from pipeline.tables.times import find_format
 
-_TIMES = ("time", "timestamp", "ts", "date", "datetime")
+_TIMES = ("time", "timestamp", "ts", "date", "datetime", "when")
 _PEOPLE = {"user", "customer", "account", "member", "client", "buyer", "author", "patient", "reviewer"}
 _KINDS = _PEOPLE | {
     "item", "product", "sku", "asin", "movie", "film", "book", "song", "track", "artist", "video", "game",
@@ -113,12 +113,15 @@ def split_column(look: Look) -> Column | None:
 
 
 def endpoints(edges: Look) -> tuple[Column, Column]:
-    """By their usual names, or else the first two columns that aren't a row's own number."""
+    """By their usual names or those of known things, or else the first two that aren't a row's number."""
     if len(edges.columns) < 2:
         raise UserError(f"{without_secrets(edges.path)} has one column, and an edge table needs two.")
     named = edges.named(SOURCE_NAMES), edges.named(TARGET_NAMES)
     others = [name for name in edges.columns if name not in named]
     others.sort(key=lambda name: fold(name) in ("column 0", "id", "index"))
+    kinds = [name for name in others if _kind_name(name) in _KINDS]
+    if len(kinds) >= 2:  # people first, since it is they who get recommendations
+        others = sorted(kinds, key=lambda name: _kind_name(name) not in _PEOPLE)
     src, dst = (others.pop(0) if end is None else end for end in named)
     return src, dst
 

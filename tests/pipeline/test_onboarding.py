@@ -66,8 +66,8 @@ def test_init_keeps_two_kinds_of_thing_apart(columns, prefixes, types, tmp_path)
 
 
 def test_init_on_dated_ratings_with_a_table_of_items(tmp_path):
-    rows = "".join(f"{row % 10},{row % 7},{row % 5},{1_700_000_000 + row}\n" for row in range(30))
-    edges = write(tmp_path / "ratings.csv", "userId,movieId,rating,timestamp\n" + rows)
+    rows = "".join(f"{1_700_000_000 + row},{row % 5},{row % 7},{row % 10}\n" for row in range(30))
+    edges = write(tmp_path / "ratings.csv", "timestamp,rating,movieId,userId\n" + rows)
     nodes = write(tmp_path / "m.csv", "year,movieId\n" + "".join(f"{row},{row}\n" for row in range(7)))
     config = pipeline.load_config(write(tmp_path / "job.yaml", pipeline.init(edges, nodes)))
     assert (config.graph.nodes[0].type, config.graph.nodes[0].id, config.is_timed) == (
@@ -75,6 +75,7 @@ def test_init_on_dated_ratings_with_a_table_of_items(tmp_path):
         "movieId",
         True,
     )
+    assert (config.graph.edges[0].src, config.graph.edges[0].dst) == ("userId", "movieId")
     assert pipeline.inspect(config)["splits"] == {"train": 24, "val": 3, "test": 3}
 
 
