@@ -19,7 +19,7 @@ import psutil
 
 import pipeline
 from benchmarks.accuracy import example
-from benchmarks.measure import publish_table, run_graphmill, run_python
+from benchmarks.measure import GRAPHMILL, publish_table, run_graphmill, run_python
 from benchmarks.peers import run_side
 from benchmarks.public import PUBLIC, public_config
 from benchmarks.training import case
@@ -49,9 +49,7 @@ def small():
             run_python("-m", "benchmarks.sides.cora_by_hand", PUBLIC / "cora", work, 100, environment=quiet)
 
     ways = {
-        "`graphmill --help`": lambda: subprocess.check_output(
-            [Path(sys.executable).with_name("graphmill"), "--help"]
-        ),
+        "`graphmill --help`": lambda: subprocess.check_output([GRAPHMILL, "--help"]),
         "`graphmill run` on Cora, 100 epochs, in an empty workdir": ours,
         "A plain DGL script that logs and registers its model": theirs,
     }

@@ -36,6 +36,12 @@ def tracking_uri(config: Config) -> str:
     return uri or local_uri(config.root)
 
 
+def _checked_client(uri: str) -> MlflowClient:
+    client = MlflowClient(uri, uri)
+    client.search_registered_models(max_results=1)
+    return client
+
+
 def _sqlite_client(uri: str) -> MlflowClient:
     """MLflow keeps a connection for each URI, which outlives a deleted workdir. A new file gets a new URI."""
     url = make_url(uri)
@@ -43,8 +49,7 @@ def _sqlite_client(uri: str) -> MlflowClient:
     turn = len(inodes) - (file.exists() and file.stat().st_ino in inodes[-1:])
     if turn:
         uri = url.update_query_dict({"cached_statements": str(128 + turn)}).render_as_string()
-    client = MlflowClient(uri, uri)
-    client.search_registered_models(max_results=1)
+    client = _checked_client(uri)
     inodes[turn:] = [file.stat().st_ino] if file.exists() else []
     return client
 
@@ -57,8 +62,7 @@ def connect_to(uri: str, root: Path | None = None) -> Iterator[MlflowClient]:
             with lock_for(root / "mlflow") if root else nullcontext():
                 client = _sqlite_client(uri)
         else:
-            client = MlflowClient(uri, uri)
-            client.search_registered_models(max_results=1)
+            client = _checked_client(uri)
         yield client
     except (MlflowException, RequestException) as error:
         reason = re.sub(r"(?<=://)[^/\s]*@", "", str(error).replace(uri, without_secrets(uri)))[:400]

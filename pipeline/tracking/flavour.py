@@ -72,7 +72,7 @@ def log_pyfunc(
                 "trained_on": shown(store.artifact.path),
                 "name": name,
             },
-            signature=_signature(saved.card.spec),
+            signature=_signature(spec),
             input_example=pd.DataFrame(dict(zip(spec.id_columns, ids, strict=True))),
             pip_requirements=_requirements(),
         )
