@@ -61,7 +61,7 @@ EDGES = [
 ]
 
 
-@settings(max_examples=30)
+@settings(max_examples=40)
 @given(
     edges=st.sampled_from(EDGES),
     shape=st.sampled_from(
