@@ -1,4 +1,6 @@
-"""Every command and function on a small job and on ten times its data. No peer runs here.
+"""The commands and functions that work on data, on a small job and on ten times its data.
+
+No peer runs here.
 
 python -m benchmarks.growth [functions commands]
 """
